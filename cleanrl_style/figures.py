@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
@@ -49,8 +50,21 @@ def titled_figure(study: Study, title: str, width: float, height: float) -> Figu
     return figure
 
 
-def per_game(study: Study, table: pd.DataFrame, columns: tuple[str, str, str], title: str, y_label: str) -> Figure:
-    """A panel for each game, with a line and a band for each method. `columns` are the line and the band's ends."""
+def draw_curves(ax: Axes, study: Study, curves: pd.DataFrame, columns: tuple[str, ...]) -> None:
+    """One game's curves. `columns` are each method's line, and then the two ends of its band, if it has one."""
+    style = styles(study)
+    for label, curve in curves.groupby("method", sort=False):
+        steps, line, *band = (curve[column].to_numpy() for column in ("global_step", *columns))
+        ax.plot(steps, line, linewidth=1.3, marker="o" if len(steps) == 1 else "", **style[label])
+        if band:
+            ax.fill_between(steps, *band, color=style[label]["color"], alpha=0.13, linewidth=0)
+    ax.set_xlim(left=0)
+    ax.tick_params(labelsize=9)
+    ax.xaxis.set(major_locator=MaxNLocator(6, steps=(1, 2, 5)), major_formatter=EngFormatter(sep=""))
+
+
+def per_game(study: Study, table: pd.DataFrame, columns: tuple[str, ...], title: str, y_label: str) -> Figure:
+    """A panel of curves for each game."""
     games, style = table["game"].unique(), styles(study)
     across = len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games)))
     down, width = math.ceil(len(games) / across), max(7, 3 * across)
@@ -63,13 +77,7 @@ def per_game(study: Study, table: pd.DataFrame, columns: tuple[str, str, str], t
 
     for index, (game, curves) in enumerate(table.groupby("game")):
         ax = figure.add_subplot(down, across, index + 1, title=game)
-        for label, curve in curves.groupby("method", sort=False):
-            steps, line, low, high = (curve[column].to_numpy() for column in ("global_step", *columns))
-            ax.plot(steps, line, linewidth=1.3, marker="o" if len(steps) == 1 else "", **style[label])
-            ax.fill_between(steps, low, high, color=style[label]["color"], alpha=0.13, linewidth=0)
-        ax.set_xlim(left=0)
-        ax.tick_params(labelsize=9)
-        ax.xaxis.set(major_locator=MaxNLocator(6, steps=(1, 2, 5)), major_formatter=EngFormatter(sep=""))
+        draw_curves(ax, study, curves, columns)
         ax.set_xlabel("agent steps" if index + across >= len(games) else "")
         ax.set_ylabel(y_label if index % across == 0 else "")
     handles = [Line2D([], [], **style[label]) for label in names]
@@ -78,9 +86,18 @@ def per_game(study: Study, table: pd.DataFrame, columns: tuple[str, str, str], t
 
 
 def learning_curves(study: Study, table: pd.DataFrame) -> Figure:
+    """A 95% interval from two seeds is 13 times as wide as their gap, and hides the curves. Both are drawn instead."""
+    pairs = table["seeds"] == 2
+    table = table.assign(low=table["low"].mask(pairs), high=table["high"].mask(pairs))
     title = f"Return over the preceding tenth of the run: mean of {counted(table['seeds'], 'seed')}"
     title += f", with {study.confidence:.0%} intervals" if table["low"].notna().any() else ""
-    return per_game(study, table, ("score", "low", "high"), title, "return of a game")
+    title += ". Where there are two, each is a thin line" if pairs.any() else ""
+    figure = per_game(study, table, ("score", "low", "high"), title, "return of a game")
+    panels, style = {ax.get_title(): ax for ax in figure.axes}, styles(study)
+    for (game, method), results in study.cells.items():
+        for result in results if len(results) == 2 else []:
+            panels[game].plot(result.steps, result.returns, linewidth=0.6, alpha=0.6, **style[method.label()])
+    return figure
 
 
 def beta(study: Study, table: pd.DataFrame) -> Figure:
@@ -91,6 +108,15 @@ def beta(study: Study, table: pd.DataFrame) -> Figure:
         low, high = ax.get_ylim()
         if high > 100 * low:  # the decades are enough to read by, and minor ticks are slow to draw
             ax.yaxis.set_minor_locator(NullLocator())
+    return figure
+
+
+def entropy(study: Study, table: pd.DataFrame) -> Figure:
+    title = f"The entropy of the target's policy π (median of {counted(table['seeds'], 'seed')}). "
+    title += "At 1 the target takes the mean of Q, and at 0 its maximum"
+    figure = per_game(study, table, ("entropy",), title, "entropy / log|A|")
+    for ax in figure.axes:
+        ax.set_ylim(-0.03, 1.03)
     return figure
 
 
@@ -113,7 +139,7 @@ def aggregates(study: Study, table: pd.DataFrame) -> Figure:
     return figure
 
 
-FIGURES = {"learning_curves": learning_curves, "aggregates": aggregates, "beta": beta}
+FIGURES = {"learning_curves": learning_curves, "aggregates": aggregates, "beta": beta, "entropy": entropy}
 
 
 def save_figures(study: Study, out_dir: Path) -> None:

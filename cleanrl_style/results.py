@@ -1,4 +1,4 @@
-"""Read a folder of runs: each run's method, score, learning curve and β."""
+"""Read a folder of runs: each run's method, score, learning curve, β and entropy."""
 
 import glob
 import warnings
@@ -15,6 +15,7 @@ from cleanrl_style.runs import RunError, game_name, read_config
 
 PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
 BETA_COLUMNS = {f"temperature/beta_p{percent}": f"beta_p{percent}" for percent in (10, 50, 90)}
+ENTROPY_COLUMNS = {"temperature/entropy": "entropy"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Result:
     games_in_last_tenth: int
     beta: np.ndarray | None  # [100, 3]: the median of each of BETA_COLUMNS since the last point, or nan
     evaluation_score: float  # nan without an evaluation.csv
+    entropy: np.ndarray | None = None  # [100, 1]: as `beta`, for ENTROPY_COLUMNS
 
     @property
     def score(self) -> float:
@@ -77,14 +79,19 @@ def learning_curve(ends: np.ndarray, returns: np.ndarray, total: int) -> np.ndar
     )
 
 
-def read_beta(path: Path, total: int) -> np.ndarray | None:
+def read_metrics(path: Path, total: int, columns: Collection[str]) -> np.ndarray | None:
+    """[100, columns]: each column's median in each hundredth of the run. None if the run did not log them all."""
     if not path.exists():
         return None
-    metrics = read_csv(path, ["global_step"], optional=BETA_COLUMNS)
-    if not all(column in metrics for column in BETA_COLUMNS):  # Rainbow has no β
+    metrics = read_csv(path, ["global_step"], optional=columns)
+    if not all(column in metrics for column in columns):  # Rainbow has no temperature
         return None
     percent = np.ceil(metrics.pop("global_step") * 100 / total)
     return metrics.groupby(percent).median().reindex(PERCENTS).to_numpy()
+
+
+def read_beta(path: Path, total: int) -> np.ndarray | None:
+    return read_metrics(path, total, BETA_COLUMNS)
 
 
 def read_evaluation(path: Path) -> float:
@@ -124,6 +131,7 @@ def read_run(directory: Path) -> Result | str:
         games_in_last_tenth=int((ends > 0.9 * total).sum()),
         beta=read_beta(directory / "metrics.csv", total),
         evaluation_score=read_evaluation(directory / "evaluation.csv"),
+        entropy=read_metrics(directory / "metrics.csv", total, ENTROPY_COLUMNS),
     )
 
 

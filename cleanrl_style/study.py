@@ -1,5 +1,6 @@
 """Results arranged by game and method, and the tables that the report makes of them."""
 
+from collections.abc import Callable, Iterable
 from itertools import combinations
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from cleanrl_style import aggregates
 from cleanrl_style.methods import Method, shared_changes
-from cleanrl_style.results import BETA_COLUMNS, Result
+from cleanrl_style.results import BETA_COLUMNS, ENTROPY_COLUMNS, Result
 from cleanrl_style.runs import baselines, read_table
 
 BASELINES = {"standard": ("human_random", 0.95), "thesis": ("thesis_human_random", 0.80)}  # a table, and a confidence
@@ -36,7 +37,8 @@ class Study:
             "aggregates": self._aggregates(),
             "comparisons": self._comparisons(),
             "learning_curves": self._learning_curves(),
-            "beta": self._beta(),
+            "beta": self._median_curves(lambda result: result.beta, BETA_COLUMNS.values()),
+            "entropy": self._median_curves(lambda result: result.entropy, ENTROPY_COLUMNS.values()),
         }
 
     def common_games(self, *methods: Method) -> list[str]:
@@ -156,11 +158,12 @@ class Study:
             curves.append(self._curve(results, {"score": score} | self._interval(low, high)).dropna(subset="score"))
         return pd.concat(curves)
 
-    def _beta(self) -> pd.DataFrame:
+    def _median_curves(self, logged: Callable[[Result], np.ndarray | None], names: Iterable[str]) -> pd.DataFrame:
+        """In each cell, the median over the seeds that logged these metrics."""
         curves = []
         for results in self.cells.values():
-            if logs := [result.beta for result in results if result.beta is not None]:
-                columns = dict(zip(BETA_COLUMNS.values(), np.median(logs, axis=0).T))
+            if logs := [log for log in map(logged, results) if log is not None]:
+                columns = dict(zip(names, np.median(logs, axis=0).T))
                 curves.append(self._curve(results, columns | {"seeds": len(logs)}).dropna())
         return pd.concat(curves) if curves else pd.DataFrame()
 

@@ -17,6 +17,7 @@ from cleanrl_style.study import Study
 
 HEADER = "global_step,episodic_return,episodic_length\n"
 BETA_HEADER = "global_step,temperature/beta_p10,temperature/beta_p50,temperature/beta_p90\n"
+ENTROPY_HEADER = BETA_HEADER.replace("\n", ",temperature/entropy\n")
 
 
 @pytest.fixture
@@ -122,6 +123,18 @@ def test_beta_is_the_median_within_a_hundredth_and_then_over_the_seeds_that_logg
         ["breakout", "states_sql", 3, 5_000, 2, 4, 8],
         ["breakout", "states_sql", 3, 10_000, 5, 10, 20],
     ]
+
+
+def test_the_entropy_has_the_same_two_medians_and_its_figure_draws_them(add_run, study):
+    for seed, scale in enumerate([0.25, 0.5, 1]):
+        rows = [(100, 1), (200, 0.5), (5_000, 0.125), (5_100, 0.25)]
+        lines = "".join(f"{step},1,2,3,{entropy * scale}\n" for step, entropy in rows)
+        (add_run(seed=seed) / "metrics.csv").write_text(ENTROPY_HEADER + lines)
+    (add_run(seed=3) / "metrics.csv").write_text(BETA_HEADER + "100,1,2,3\n")
+    made, _ = study()
+    table = made.tables["entropy"]
+    assert table[["seeds", "global_step", "entropy"]].values.tolist() == [[3, 5_000, 0.25], [3, 10_000, 0.125]]
+    assert figures.entropy(made, table).axes[0].lines[0].get_xydata().tolist() == [[5_000, 0.25], [10_000, 0.125]]
 
 
 def test_an_evaluation_adds_a_column_and_leaves_the_score(add_run, study):
@@ -333,6 +346,7 @@ def test_a_resaved_file_gives_the_same_score(add_run, study, text):
         ("episodes.csv", HEADER + "500001,1,9\n", "from 1 to 500000"),
         ("episodes.csv", HEADER + "100,1,9\n100,1,9\n", "repeated"),
         ("metrics.csv", BETA_HEADER + "100,1,x,1\n", "beta_p50"),
+        ("metrics.csv", ENTROPY_HEADER + "100,1,1,1,x\n", "temperature/entropy"),
         ("evaluation.csv", "score\n1\n", "lacks episodic_return"),
         ("config.json", '{"format_version"', "damaged"),
     ],
@@ -360,7 +374,7 @@ def test_a_config_with_impossible_flags_is_named(add_run, study, flags):
 def test_the_command_writes_every_file_and_keeps_text_as_text(tmp_path, add_run, command, capsys):
     script = r"_a|<b>$\frac$.py"
     for seed in 1, 2:
-        (add_run(seed + 2.0, seed=seed) / "metrics.csv").write_text(BETA_HEADER + "100,1,2,3\n")
+        (add_run(seed + 2.0, seed=seed) / "metrics.csv").write_text(ENTROPY_HEADER + "100,1,2,3,0.5\n")
     add_run(config={"algorithm": "=1+1", "script": script})
     add_run(seed=3, config={"finished": False})
     command("runs")
@@ -386,7 +400,7 @@ def test_the_command_writes_every_file_and_keeps_text_as_text(tmp_path, add_run,
 
 
 def test_the_figures_draw_the_tables(add_run, study):
-    for seed in 1, 2:
+    for seed in 1, 2, 3:
         for game in "Breakout", "Pong":
             add_run(episodes=[(1, 0), (500_000, seed)], seed=seed, env_id=game)
             add_run(5.0, "rainbow", seed=seed, env_id=game)
@@ -394,13 +408,24 @@ def test_the_figures_draw_the_tables(add_run, study):
     curves = figures.learning_curves(made, made.tables["learning_curves"])
     assert [ax.get_title() for ax in curves.axes] == ["breakout", "pong"]
     assert [text.get_text() for text in curves.legends[0].texts] == ["rainbow", "states_sql"]
-    assert [line.get_ydata()[-1] for line in curves.axes[1].lines] == [5, 1.5]
+    assert [line.get_ydata()[-1] for line in curves.axes[1].lines] == [5, 2]
     assert [line.get_color() for line in curves.axes[1].lines] == [
         line.get_color() for line in curves.legends[0].get_lines()
     ]
     table = made.tables["aggregates"]
     for ax, statistic in zip(figures.aggregates(made, table).axes, aggregates.STATISTICS):
         assert [bar.get_width() for bar in ax.patches] == table.value[table.statistic == statistic].tolist()
+
+
+def test_two_seeds_are_each_drawn_and_three_get_a_band(add_run, study):
+    for game, seeds in ("Breakout", (1, 2)), ("Pong", (1, 2, 3)):
+        for seed in seeds:
+            add_run(episodes=[(1, 0), (500_000, seed)], seed=seed, env_id=game)
+    made, _ = study()
+    two, three = figures.learning_curves(made, made.tables["learning_curves"]).axes
+    assert [[line.get_ydata()[-1] for line in ax.lines] for ax in (two, three)] == [[1.5, 1, 2], [2]]
+    assert [two.dataLim.ymax, three.dataLim.ymax] == pytest.approx([2, 2 + 4.303 / 3**0.5], abs=1e-3)
+    assert made.tables["learning_curves"].high.notna().all()
 
 
 def test_a_new_report_replaces_the_whole_of_an_earlier_one_and_says_so(tmp_path, add_run, command, capsys, no_figures):

@@ -65,7 +65,11 @@ class ArithmeticClock(TorchDispatchMode):
 
 
 class Probe:
-    """Clocks on a script's parts. The loop pauses between turns, until the parent names the next turn's kind."""
+    """Clocks on a script's parts. The loop pauses between turns, until the parent names the next turn's kind.
+
+    A "plain" turn runs as it is, a "synchronised" one waits for the GPU after each part, and a "floor" one also
+    times the update's convolutions and matrix products.
+    """
 
     def __init__(self, pipe: Connection, turn_steps: int) -> None:
         self.pipe, self.turn_steps = pipe, turn_steps
@@ -128,6 +132,8 @@ def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) ->
     script = SCRIPTS[agent]
     default = script.Args(env_id=args.env_id, cuda=args.cuda, compile=args.compile)
     script_args = tyro.cli(script.Args, args=flags, default=default)
+    if script_args.learning_starts != default.learning_starts or script_args.run_dir:
+        raise RunError("--learning-starts and --run-dir are the benchmark's to set")
     script_args = checked(script, replace(script_args, learning_starts=FILL_STEPS))
     if FILL_STEPS + WARM_UP_STEPS + 2 * args.repeats * args.steps >= script_args.total_timesteps:
         raise RunError("--repeats and --steps ask for more steps than the script's --total-timesteps")

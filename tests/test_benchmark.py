@@ -33,3 +33,10 @@ def test_bad_flags_are_named(flags, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["benchmark", *flags.split()])
     with pytest.raises(RunError, match=flags.split()[0]):
         benchmark.main()
+
+
+@pytest.mark.parametrize("flag", ["--learning-starts", "--run-dir"])
+def test_a_script_flag_that_the_benchmark_would_overwrite_is_refused(flag, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["benchmark", "--", flag, "7"])
+    with pytest.raises(RunError, match=flag):
+        benchmark.main()

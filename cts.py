@@ -1,4 +1,4 @@
-"""A CTS density model of grey frames, and the pseudo-counts that it gives (Chapter 5 of the StaTeS-SQL thesis).
+"""A Context Tree Switching (CTS) density model of grey frames, and its pseudo-counts (StaTeS-SQL thesis, Chapter 5).
 
 A frame is shrunk to `size` × `size` pixels of `levels` symbols. Each pixel has its own context tree, whose path is
 chosen by the symbols to its left, above, above-left and above-right. Every node on that path counts the symbols it has
@@ -109,7 +109,7 @@ class CTS(nn.Module):
         """Indices [B, DEPTH + 1, pixels] from the root down: of the nodes, and of their counts of the symbol."""
         index_type = torch.int32 if len(self.counts) < 2**31 else torch.int64
         symbols = quantise(frames, self.size, self.levels).to(self.counts.device, index_type)
-        padded = F.pad(symbols, (1, 1, 1, 0)) + 1  # outside the frame the symbol is 0
+        padded = F.pad(symbols, (1, 1, 1, 0)) + 1  # outside the frame the symbol is 0; the 1 is for `child` below
         context = padded[:, 1:, :-2], padded[:, :-1, 1:-1], padded[:, :-1, :-2], padded[:, :-1, 2:]  # ←, ↑, ↖, ↗
         path = [torch.zeros_like(symbols)]
         for neighbour in context:

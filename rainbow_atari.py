@@ -98,7 +98,7 @@ class Args:
 
 def greedy_target(
     next_q: Tensor,  # [B, A]: the Q(s′) that chooses the next action
-    next_values: Tensor,  # the target network at s′: probabilities [B, A, N] on `support`, or without one Q [B, A]
+    next_values: Tensor,  # the target network at s′: probabilities [B, A, N] on `support`, or Q [B, A] if that is None
     rewards: Tensor,  # [B]
     discounts: Tensor,  # [B]: 0 where the bootstrap ends
     support: Tensor | None,  # [N]
@@ -126,8 +126,8 @@ SIDE, STACK, FRAME_SKIP, MAX_NOOPS = 84, 4, 4, 30
 class AtariStack(gym.Wrapper):
     """The preprocessing of Mnih et al. (2015). A state is the last four frames, as uint8 [4, 84, 84].
 
-    A lost life only sets info["life_lost"]: the game and its frame stack go on. Unlike gymnasium's
-    AtariPreprocessing, a game's last step returns that step's own frame, from which a cut game bootstraps.
+    An episode is a whole game. A lost life only sets info["life_lost"]: the game and its frame stack go on. Unlike
+    gymnasium's AtariPreprocessing, a game's last step returns its own frame, from which a cut game bootstraps.
     """
 
     def __init__(self, env: gym.Env) -> None:
@@ -203,7 +203,7 @@ def to_pixels(obs: Tensor) -> Tensor:
 
 
 class QNetwork(nn.Module):
-    """`to_pixels(states)` → log-probabilities [B, A, N] on `support`, or without a support Q [B, A]."""
+    """`to_pixels(states)` → log-probabilities [B, A, N] on `support`, or Q [B, A] if that is None."""
 
     support: Tensor | None
 
@@ -394,7 +394,7 @@ def train(args: Args) -> Path:
     """Train, or continue the run in `args.run_dir`, and return that directory."""
     args = checked(args)
     torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
-    torch.empty(31 << 20, dtype=torch.uint8)  # once it has freed this much, glibc keeps the gradients' memory mapped
+    torch.empty(31 << 20, dtype=torch.uint8)  # for speed: once glibc has freed 31 MiB, it reuses the gradients' memory
     torch.backends.cudnn.deterministic = args.torch_deterministic
     torch.manual_seed(args.seed)
     rng = np.random.default_rng(args.seed)

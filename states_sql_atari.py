@@ -61,7 +61,7 @@ class Args:
     kappa: float = 0.01  # κ, the growth of β with each counted value update
     beta_min: float = 1e-7  # β for a state that has never been updated
     shuffle_beta: bool = False  # permute β within each batch: the same temperatures, with no tie to the state
-    density_size: int = 42  # CTS shrinks a frame to this many pixels a side
+    density_size: int = 42  # CTS, the density model, shrinks a frame to this many pixels a side
     density_levels: int = 8  # CTS tells this many grey levels apart; its memory grows as their fifth power
     relative_entropy: bool = True  # shift atoms by (H − log|A|)/β; off, by H/β as the thesis prints it
 
@@ -128,16 +128,19 @@ def soft_policy(q: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
 
 def soft_target(
     next_q: Tensor,  # [B, A]: the Q(s′) that chooses the next action
-    next_values: Tensor,  # the target network at s′: probabilities [B, A, N] on `support`, or without one Q [B, A]
+    next_values: Tensor,  # the target network at s′: probabilities [B, A, N] on `support`, or Q [B, A] if that is None
     rewards: Tensor,  # [B]
     discounts: Tensor,  # [B]: 0 where the bootstrap ends
     support: Tensor | None,  # [N]
     beta: Tensor,  # [B]
     relative_entropy: bool = True,
 ) -> Tensor:
-    """The target for (s, a), as probabilities [B, N] or a value [B] (Chapter 6). Its mean is R + d·mellowmax."""
+    """The target for (s, a), as probabilities [B, N] or a value [B] (Chapter 6).
+
+    Its mean is R + d·mellowmax(next_q, β) if both inputs come from one network (--no-double) and no atom is clipped.
+    """
     policy, entropy = soft_policy(next_q, beta)
-    # The first is (H − log|A|)/β, without its cancellation at small β. The second is the form that the thesis prints.
+    # mellowmax − Σπ·Q equals (H − log|A|)/β, and stays accurate at small β. The thesis prints H/β.
     shift = mellowmax(next_q, beta) - (policy * next_q).sum(1) if relative_entropy else entropy / beta
     next_value = torch.einsum("ba,ba...->b...", policy, next_values)  # the mean under π
     if support is None:
@@ -167,8 +170,8 @@ SIDE, STACK, FRAME_SKIP, MAX_NOOPS = 84, 4, 4, 30
 class AtariStack(gym.Wrapper):
     """The preprocessing of Mnih et al. (2015). A state is the last four frames, as uint8 [4, 84, 84].
 
-    A lost life only sets info["life_lost"]: the game and its frame stack go on. Unlike gymnasium's
-    AtariPreprocessing, a game's last step returns that step's own frame, from which a cut game bootstraps.
+    An episode is a whole game. A lost life only sets info["life_lost"]: the game and its frame stack go on. Unlike
+    gymnasium's AtariPreprocessing, a game's last step returns its own frame, from which a cut game bootstraps.
     """
 
     def __init__(self, env: gym.Env) -> None:
@@ -244,7 +247,7 @@ def to_pixels(obs: Tensor) -> Tensor:
 
 
 class QNetwork(nn.Module):
-    """`to_pixels(states)` → log-probabilities [B, A, N] on `support`, or without a support Q [B, A]."""
+    """`to_pixels(states)` → log-probabilities [B, A, N] on `support`, or Q [B, A] if that is None."""
 
     support: Tensor | None
 
@@ -397,7 +400,7 @@ class Agent(nn.Module):
         return int(self.policy(torch.from_numpy(obs[None]).to(self.device, non_blocking=True)))  # waits for the device
 
     def loss(self, batch: Batch, beta: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The weighted loss, each sample's unweighted error [B], Q(s, a) [B] and the Q(s′) that chose [B, A]."""
+        """The weighted loss, each sample's unweighted error [B], Q(s, a) [B] and the Q(s′) behind π [B, A]."""
         support = self.online.support
         with torch.no_grad():
             next_pixels = to_pixels(batch.next_obs)
@@ -440,7 +443,7 @@ def train(args: Args, density: Any = None) -> Path:
     """
     args = checked(args)
     torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
-    torch.empty(31 << 20, dtype=torch.uint8)  # once it has freed this much, glibc keeps the gradients' memory mapped
+    torch.empty(31 << 20, dtype=torch.uint8)  # for speed: once glibc has freed 31 MiB, it reuses the gradients' memory
     torch.backends.cudnn.deterministic = args.torch_deterministic
     torch.manual_seed(args.seed)
     rng = np.random.default_rng(args.seed)

@@ -41,7 +41,7 @@ class Task(submitit.helpers.Checkpointable):
         finally:
             process.terminate()
         if status in (128 + signal.SIGTERM, -signal.SIGTERM):
-            time.sleep(300)  # Slurm is pre-empting the job, and must not find that it has failed by itself
+            time.sleep(300)  # pre-emption: wait for Slurm's kill, so that it requeues the job and records no failure
         if status:
             raise RuntimeError(f"the run failed with status {status}: see {job.log}")
 

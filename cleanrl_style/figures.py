@@ -91,7 +91,7 @@ def learning_curves(study: Study, table: pd.DataFrame) -> Figure:
     table = table.assign(low=table["low"].mask(pairs), high=table["high"].mask(pairs))
     title = f"Return over the preceding tenth of the run: mean of {counted(table['seeds'], 'seed')}"
     title += f", with {study.confidence:.0%} intervals" if table["low"].notna().any() else ""
-    title += ". Where there are two, each is a thin line" if pairs.any() else ""
+    title += ". Thin lines are single seeds" if pairs.any() else ""
     figure = per_game(study, table, ("score", "low", "high"), title, "return of a game")
     panels, style = {ax.get_title(): ax for ax in figure.axes}, styles(study)
     for (game, method), results in study.cells.items():

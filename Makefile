@@ -10,10 +10,9 @@ unexport ARGS
 train: .venv/installed
 	$(BIN)/states-sql-atari --total-timesteps 24000 --learning-starts 2000 --target-network-frequency 1000 $(value ARGS)
 
-# The tables and the figure of docs/results.md, from results/.
+# The Atari tables and figures of the README and docs/results.md, from results/.
 results: .venv/installed
-	$(BIN)/python -m cleanrl_style.report results --out-dir report/results
-	cp report/results/learning_curves.png docs/figures/
+	$(BIN)/python -m results.rebuild
 
 test: .venv/installed
 	$(BIN)/ruff check .

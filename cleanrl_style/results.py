@@ -20,7 +20,7 @@ ENTROPY_COLUMNS = {"temperature/entropy": "entropy"}
 
 @dataclass(frozen=True)
 class Result:
-    """One finished run."""
+    """One run. If it is unfinished, its curves are nan after its last game, and so is its score."""
 
     directory: Path
     game: str
@@ -87,7 +87,7 @@ def read_metrics(path: Path, total: int, columns: Collection[str]) -> np.ndarray
     if not all(column in metrics for column in columns):  # Rainbow has no temperature
         return None
     percent = np.ceil(metrics.pop("global_step") * 100 / total)
-    return metrics.groupby(percent).median().reindex(PERCENTS).to_numpy()
+    return metrics.groupby(percent).median().reindex(PERCENTS).to_numpy(copy=True)
 
 
 def read_beta(path: Path, total: int) -> np.ndarray | None:
@@ -98,8 +98,8 @@ def read_evaluation(path: Path) -> float:
     return read_csv(path, ["episodic_return", "episodic_length"])["episodic_return"].mean() if path.exists() else np.nan
 
 
-def read_run(directory: Path) -> Result | str:
-    """A run's result, or the reason why it has none."""
+def read_run(directory: Path, unfinished: bool = False) -> Result | str:
+    """A run's result, or the reason why it has none. With `unfinished`, a run that is part way has one too."""
     if not (directory / "config.json").exists():
         return "without a config.json"
     try:
@@ -108,7 +108,7 @@ def read_run(directory: Path) -> Result | str:
         if (directory / "episodes.csv").exists():
             raise
         return "not a run"  # some other program's config.json
-    if not config["finished"]:
+    if not (config["finished"] or unfinished):
         return "unfinished"
     try:
         method, flags = identify(config)
@@ -119,8 +119,8 @@ def read_run(directory: Path) -> Result | str:
         raise RunError(f"{directory / 'config.json'}: {error}") from error
     ends, returns = read_episodes(directory / "episodes.csv", total)
     if not len(ends):
-        return "finished before any game ended"
-    return Result(
+        return "finished before any game ended" if config["finished"] else "unfinished"
+    result = Result(
         directory=directory,
         game=game,
         method=method,
@@ -133,9 +133,13 @@ def read_run(directory: Path) -> Result | str:
         evaluation_score=read_evaluation(directory / "evaluation.csv"),
         entropy=read_metrics(directory / "metrics.csv", total, ENTROPY_COLUMNS),
     )
+    for curve in result.returns, result.beta, result.entropy:
+        if curve is not None and not config["finished"]:
+            curve[result.steps > ends[-1]] = np.nan
+    return result
 
 
-def load_results(runs_dir: Path) -> tuple[list[Result], list[str]]:
+def load_results(runs_dir: Path, unfinished: bool = False) -> tuple[list[Result], list[str]]:
     """The runs at any depth that have a score, with each seed of a cell once, and notes that name all the others."""
     if not runs_dir.is_dir():
         raise RunError(f"{runs_dir} is not a folder")
@@ -144,7 +148,7 @@ def load_results(runs_dir: Path) -> tuple[list[Result], list[str]]:
     results: dict[tuple[str, Method, int], Result] = {}
     left_out: dict[str, list[str]] = {}
     for directory in tqdm(directories, unit="run", disable=None, leave=False):
-        result = read_run(directory)
+        result = read_run(directory, unfinished)
         if isinstance(result, str):
             left_out.setdefault(result, []).append(str(directory))
         elif (first := results.setdefault((result.game, result.method, result.seed), result)) is not result:

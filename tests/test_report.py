@@ -105,6 +105,16 @@ def test_with_no_game_in_the_last_tenth_the_last_game_counts_and_the_run_is_name
     assert f"the last game's: {directory}" in notes
 
 
+def test_an_unfinished_run_is_read_on_request_and_its_curves_stop_at_its_last_game(add_run, tmp_path):
+    directory = add_run(episodes=[(4_000, 1), (9_000, 3), (12_000, 8)], config={"finished": False})
+    (directory / "metrics.csv").write_text(ENTROPY_HEADER + "5000,1,2,3,1\n10000,4,5,6,0.5\n12500,7,8,9,0\n")
+    empty = add_run(episodes=[], config={"finished": False}, seed=2)
+    (result,), notes = load_results(tmp_path / "runs", unfinished=True)
+    for curve, expected in (result.returns, [1, 2]), (result.beta[:, 1], [2, 5]), (result.entropy[:, 0], [1, 0.5]):
+        np.testing.assert_equal(curve, expected + [np.nan] * 98)
+    assert np.isnan(result.score) and notes == [f"Left out, unfinished: {empty}."]
+
+
 def test_a_mean_curve_starts_when_every_seed_has_ended_a_game(add_run, study):
     add_run(episodes=[(5_000, 1), (500_000, 3)], seed=1)
     add_run(episodes=[(20_000, 3), (500_000, 7)], seed=2)

@@ -85,7 +85,8 @@ def with_tables(page: str, breakout: Study, efficient: Study) -> str:
         "probe": lambda: probe_table(breakout),
         "data_efficient": lambda: data_efficient_table(efficient),
     }
-    return re.sub(r"(<!-- table: (\w+) -->\n\n)(\|.*\n)*", lambda found: f"{found[1]}{tables[found[2]]()}\n", page)
+    marked = r"(<!-- table: (\w+) -->\n\n)(\|.*\n)*\n?"  # without an empty line after it, a table swallows the text
+    return re.sub(marked, lambda found: f"{found[1]}{tables[found[2]]()}\n\n", page)
 
 
 def breakout_figure(study: Study) -> Figure:

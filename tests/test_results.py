@@ -69,3 +69,9 @@ def test_a_finished_run_that_lacks_a_file_stops_the_rebuild(copy, name):
     (run / name).unlink()
     with pytest.raises(RunError, match=re.escape(str(run))):
         rebuild.rebuild(copy)
+
+
+@pytest.mark.parametrize("old", ["", "| stale |\n", "| stale |\n\n"])
+def test_one_empty_line_parts_a_table_from_the_text_after_it(old):
+    page = rebuild.with_tables(f"<!-- table: breakout -->\n\n{old}Text\n", *rebuild.load_studies(ROOT / "results"))
+    assert page.endswith(" |\n\nText\n") and "stale" not in page

@@ -79,19 +79,18 @@ def learning_curve(ends: np.ndarray, returns: np.ndarray, total: int) -> np.ndar
     )
 
 
-def read_metrics(path: Path, total: int, columns: Collection[str]) -> np.ndarray | None:
-    """[100, columns]: each column's median in each hundredth of the run. None if the run did not log them all."""
+def read_metrics(path: Path, total: int, *groups: Collection[str]) -> list[np.ndarray | None]:
+    """For each group, [100, its columns]: their medians in each hundredth of the run, or None if any is not logged."""
     if not path.exists():
-        return None
-    metrics = read_csv(path, ["global_step"], optional=columns)
-    if not all(column in metrics for column in columns):  # Rainbow has no temperature
-        return None
+        return [None] * len(groups)
+    metrics = read_csv(path, ["global_step"], optional=[column for group in groups for column in group])
     percent = np.ceil(metrics.pop("global_step") * 100 / total)
-    return metrics.groupby(percent).median().reindex(PERCENTS).to_numpy(copy=True)
+    medians = metrics.groupby(percent).median().reindex(PERCENTS)
+    return [medians[list(group)].to_numpy(copy=True) if set(group) <= set(medians) else None for group in groups]
 
 
 def read_beta(path: Path, total: int) -> np.ndarray | None:
-    return read_metrics(path, total, BETA_COLUMNS)
+    return read_metrics(path, total, BETA_COLUMNS)[0]
 
 
 def read_evaluation(path: Path) -> float:
@@ -120,6 +119,7 @@ def read_run(directory: Path, unfinished: bool = False) -> Result | str:
     ends, returns = read_episodes(directory / "episodes.csv", total)
     if not len(ends):
         return "finished before any game ended" if config["finished"] else "unfinished"
+    beta, entropy = read_metrics(directory / "metrics.csv", total, BETA_COLUMNS, ENTROPY_COLUMNS)
     result = Result(
         directory=directory,
         game=game,
@@ -129,11 +129,11 @@ def read_run(directory: Path, unfinished: bool = False) -> Result | str:
         steps=PERCENTS * total // 100,
         returns=learning_curve(ends, returns, total),
         games_in_last_tenth=int((ends > 0.9 * total).sum()),
-        beta=read_beta(directory / "metrics.csv", total),
+        beta=beta,
         evaluation_score=read_evaluation(directory / "evaluation.csv"),
-        entropy=read_metrics(directory / "metrics.csv", total, ENTROPY_COLUMNS),
+        entropy=entropy,
     )
-    for curve in result.returns, result.beta, result.entropy:
+    for curve in result.returns, beta, entropy:
         if curve is not None and not config["finished"]:
             curve[result.steps > ends[-1]] = np.nan
     return result

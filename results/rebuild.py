@@ -21,7 +21,7 @@ from results.probe import DELAYS, NO_REWARD
 
 ROOT = Path(__file__).parents[1]
 PAGES = "README.md", "docs/results.md"
-OURS = ["Steps run", "Ours: end of training", "Ours: evaluation"]
+OURS = ["Steps run", "Ours: training", "Ours: evaluation"]
 TEMPERATURE_STEPS = 25_000, 100_000, 250_000, 500_000
 
 

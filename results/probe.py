@@ -21,6 +21,7 @@ from rainbow_atari import load, save, to_pixels
 STEPS = 10_000
 DELAYS = 0, 5, 10, 15, 20, 25
 NO_REWARD = -1  # the delay of a state whose life ended before another reward
+REVERSED = -5  # stands for the states of delay 5 with their frames in reverse order, so that the ball seems to fall
 
 
 def random_play(env: Any, steps: int) -> dict[int, list[torch.Tensor]]:
@@ -58,8 +59,9 @@ def probe(run_dir: Path, /) -> None:
             step = (checkpoint := load(run_dir / "checkpoint.pt"))["step"]
             agent.load_state_dict(checkpoint["agent"])
         states = random_play(env, STEPS)
+    states[REVERSED] = [state.flip(0) for state in states.get(-REVERSED, [])]
     rows = []
-    for delay in (delay for delay in (*DELAYS, NO_REWARD) if delay in states):
+    for delay in (delay for delay in (*DELAYS, REVERSED, NO_REWARD) if states.get(delay)):
         batches = torch.stack(states[delay]).split(256)
         best = torch.cat([agent.online.q_values(agent.online(to_pixels(batch))).amax(1) for batch in batches])
         rows.append({"global_step": step, "delay": delay, "states": len(best), "max_q": best.quantile(0.5).item()})

@@ -17,7 +17,7 @@ from cleanrl_style.results import Result, load_results, read_csv
 from cleanrl_style.runs import RunError, read_table
 from cleanrl_style.study import Study
 from rainbow_atari import Args
-from results.probe import DELAYS, NO_REWARD
+from results.probe import DELAYS, NO_REWARD, REVERSED
 
 ROOT = Path(__file__).parents[1]
 PAGES = "README.md", "docs/results.md"
@@ -63,13 +63,15 @@ def temperature_table(study: Study) -> str:
 
 
 def probe_table(study: Study) -> str:
-    rows = [["The least true value, γᵏ", "", *(f"{Args.gamma**delay:.2f}" for delay in DELAYS), ""]]
+    rows = [["The least true value, γᵏ", "", *(f"{Args.gamma**delay:.2f}" for delay in DELAYS), "", ""]]
     for run in study.results:
         probes = read_csv(run.directory / "probe.csv", ["global_step", "delay", "max_q"])
         for step, values in probes.pivot(index="global_step", columns="delay", values="max_q").iterrows():
-            cells = (f"{values[delay]:z.2f}" for delay in (*DELAYS, NO_REWARD))
+            medians = values.reindex([*DELAYS, NO_REWARD, REVERSED])
+            cells = ("not measured" if np.isnan(median) else f"{median:z.2f}" for median in medians)
             rows.append([run.method.label(), f"{step:,.0f}", *cells])
-    return table(["Method", "Step", *(f"k = {delay}" for delay in DELAYS), "No reward"], rows)
+    delays = (f"k = {delay}" for delay in DELAYS)
+    return table(["Method", "Step", *delays, "No reward", f"k = {-REVERSED}, reversed"], rows)
 
 
 def data_efficient_table(study: Study) -> str:

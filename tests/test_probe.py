@@ -7,7 +7,7 @@ from test_resume import stop_at
 
 import rainbow_atari
 from results import probe
-from results.probe import NO_REWARD, random_play
+from results.probe import NO_REWARD, REVERSED, random_play
 
 
 def test_states_are_sorted_by_the_steps_to_their_next_reward():
@@ -46,3 +46,13 @@ def test_a_checkpoint_and_the_final_model_each_add_their_rows_once(script, tmp_p
     states = random_play(script.make_env("Breakout", 800), 300)[NO_REWARD]
     best = [network.q_values(network(state[None] / 255)).max().item() for state in states]
     assert found[-1]["states"] == len(best) and found[-1]["max_q"] == pytest.approx(median(best), abs=1e-4)
+
+
+def test_the_reversed_row_shows_the_network_the_oldest_frame_last(tmp_path, monkeypatch):
+    rainbow_atari.train(tiny(rainbow_atari, tmp_path))
+    state = torch.arange(4, dtype=torch.uint8)[:, None, None].expand(4, 84, 84)
+    monkeypatch.setattr(probe, "random_play", lambda env, steps: {5: [state]})
+    monkeypatch.setattr(rainbow_atari.QNetwork, "forward", lambda self, pixels: 255 * pixels[:, -1, 0])
+    monkeypatch.setattr(rainbow_atari.QNetwork, "q_values", lambda self, out: out)
+    probe.probe(tmp_path)
+    assert {row["delay"]: row["max_q"] for row in rows(tmp_path / "probe.csv")} == {5: 3, REVERSED: 0}

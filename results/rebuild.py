@@ -93,7 +93,7 @@ def with_tables(page: str, breakout: Study, efficient: Study) -> str:
 
 def breakout_figure(study: Study) -> Figure:
     """The report's three curves side by side, with the thesis's final scores."""
-    figure, style = Figure(figsize=(10, 3.5), layout="constrained"), figures.styles(study)
+    figure, style = Figure(figsize=(10, 3.7), layout="constrained"), figures.styles(study)
     title = f"Breakout, {figures.counted(study.tables['scores']['seeds'], 'seed')} of each method"
     title += ". A curve that ends early is an unfinished run" if study.tables["scores"]["score"].isna().any() else ""
     figure.suptitle(title, fontsize=11)
@@ -115,7 +115,7 @@ def breakout_figure(study: Study) -> Figure:
     entropy.set(ylim=(-0.03, 1.03), ylabel="entropy / log|A|")
     legend = {label: Line2D([], [], **line) for label, line in style.items()}
     legend |= {"the thesis's score": Line2D([], [], marker="<", linestyle="", color="grey"), "random play": random}
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False, fontsize=9)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     return figure
 
 

@@ -6,6 +6,7 @@ import shutil
 from statistics import mean, median
 
 import pytest
+from PIL import Image, ImageSequence
 from support import ROOT, rows
 
 from cleanrl_style.runs import RunError
@@ -14,7 +15,10 @@ from results import rebuild
 RUNS = sorted(path.parent for path in (ROOT / "results").glob("*/*/*/config.json"))
 LOGGED = rows(ROOT / "results/breakout/states_sql/seed_1/metrics.csv")
 PAGE = (ROOT / "docs/results.md").read_text("utf-8")
-TABLE_ROWS = [[cell.strip() for cell in line.split("|")[1:-1]] for line in PAGE.splitlines()]
+TABLES = {
+    name: [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()]
+    for name, text in re.findall(r"<!-- table: (\w+) -->\n\n((?:\|.*\n)+)", PAGE)
+}
 
 
 @pytest.fixture
@@ -51,16 +55,25 @@ def test_each_run_has_its_commit_and_its_row(run):
         end, evaluation = max(step for step in range(0, total, total // 100) if step <= games[-1]["global_step"]), None
     score = mean(game["episodic_return"] for game in games if end - total / 10 < game["global_step"] <= end)
     expected = [str(config["args"]["seed"]), f"{end:,}", f"{score:.1f}", evaluation or "unfinished"]
-    assert expected in [row[1:5] for row in TABLE_ROWS]
+    assert expected in [row[1:5] for row in TABLES["breakout"] + TABLES["data_efficient"]]
     assert re.fullmatch(r"[0-9a-f]{40}\n", (run / "commit.txt").read_text())
 
 
 @pytest.mark.parametrize("step", [step for step in rebuild.TEMPERATURE_STEPS if step <= LOGGED[-1]["global_step"]])
 def test_the_temperature_table_holds_the_medians_of_the_logs(step):
     recent = [row for row in LOGGED if step - 5_000 < row["global_step"] <= step]
-    (cells,) = (row[2:] for row in TABLE_ROWS if row[:2] == ["states_sql", f"{step:,}"])
+    (cells,) = (row[2:] for row in TABLES["temperature"] if row[:2] == ["states_sql", f"{step:,}"])
     for cell, name in zip(cells, ("beta_p10", "beta_p50", "beta_p90", "entropy"), strict=True):
         assert float(cell) == pytest.approx(median(row[f"temperature/{name}"] for row in recent), rel=0.005, abs=0.005)
+
+
+def test_the_clip_and_its_caption_are_the_first_game_of_the_evaluation():
+    games = rows(ROOT / "results/breakout/states_sql/seed_1/evaluation.csv")
+    returns = [game["episodic_return"] for game in games]
+    assert f"{returns[0]:.0f} points, of a mean of {mean(returns):.1f}." in (ROOT / "README.md").read_text("utf-8")
+    with Image.open(ROOT / "docs/figures/states_sql_breakout.gif") as clip:
+        milliseconds = sum(frame.info["duration"] for frame in ImageSequence.Iterator(clip))
+    assert milliseconds == 70 * games[0]["episodic_length"]
 
 
 @pytest.mark.parametrize("name", ["config.json", "evaluation.csv"])

@@ -68,12 +68,15 @@ class Args:
     distributional: bool = True  # learn a distribution of returns; off, its mean under squared loss
 
     learning_rate: float = 6.25e-5  # Adam's step size
+    adam_eps: float = 1e-8  # Adam's ε; a weight whose gradients stay far below it hardly moves
     gamma: float = 0.99  # the discount factor
     buffer_size: int = 1_000_000  # the most transitions that replay holds, at 7 kB each
     batch_size: int = 32  # transitions in an update
-    learning_starts: int = 20_000  # steps played before the first update
+    learning_starts: int = 2_000  # steps played before the first update
     train_frequency: int = 4  # steps between updates, and between draws of the noise
-    target_network_frequency: int = 8_000  # steps between copies to the target network
+    target_network_frequency: int = 500  # steps between copies to the target network
+    pixel_scale: float = 1.0  # multiplies the pixels, which run from 0 to 255
+    init: Literal["glorot", "torch"] = "glorot"  # the first weights: Glorot-uniform with zero biases, or torch's own
     channels: tuple[int, ...] = (32, 32, 64)  # each convolution's output channels
     kernels: tuple[int, ...] = (8, 4, 3)  # each convolution's kernel size
     strides: tuple[int, ...] = (4, 2, 1)  # each convolution's stride
@@ -84,9 +87,11 @@ class Args:
     v_max: float = 10.0  # distributional: the highest atom
     prioritized_replay_alpha: float = 0.5  # prioritized: the priority exponent
     prioritized_replay_beta: float = 0.4  # prioritized: the first importance exponent, which grows to 1
-    start_e: float = 1.0  # with --no-noisy: the first ε
-    end_e: float = 0.01  # with --no-noisy: the last ε
-    exploration_fraction: float = 0.1  # with --no-noisy: the share of the run over which ε falls
+    noisy_epsilon: bool = False  # noisy: explore with ε-greedy as well
+    start_e: float = 1.0  # ε-greedy: the first ε
+    end_e: float = 0.01  # ε-greedy: the last ε
+    exploration_fraction: float = 0.1  # ε-greedy: the share of the run over which ε falls
+    fire: bool = True  # press FIRE for the agent at a game's start and after a lost life, in games that have it
     max_episode_frames: int = 108_000  # a game is cut after this many frames
 
     run_dir: str | None = None  # where the run's files go, or the run to continue; by default a new folder in runs/
@@ -167,35 +172,53 @@ class AtariStack(gym.Wrapper):
 
     An episode is a whole game. A lost life only sets info["life_lost"]: the game and its frame stack go on. Unlike
     gymnasium's AtariPreprocessing, a game's last step returns its own frame, from which a cut game bootstraps.
+    With `fire`, the serve is part of `reset` and of a step that loses a life. Its reward goes to the adjoining step.
     """
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, fire: bool) -> None:
         super().__init__(env)
         self.observation_space = gym.spaces.Box(0, 255, (STACK, SIDE, SIDE), np.uint8)
         self.ale = env.get_wrapper_attr("ale")
+        actions = env.get_wrapper_attr("get_action_meanings")()
+        self.serve = actions.index("FIRE") if fire and "FIRE" in actions else None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         _, info = self.env.reset(seed=seed, options=options)
         for _ in range(self.np_random.integers(1, MAX_NOOPS + 1)):
             self.ale.act(ale_py.Action.NOOP)
-        self.screen = self.ale.getScreenGrayscale()
-        self.stack = np.stack([cv2.resize(self.screen, (SIDE, SIDE), interpolation=cv2.INTER_AREA)] * STACK)
+        self.previous = self.screen = self.ale.getScreenGrayscale()
+        self.reward = 0.0  # earned, and not yet returned by a step
+        if self.serve is not None:
+            self._hold(self.serve)
+        self.stack = np.stack([self._frame()] * STACK)
         return self.stack, info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        lives, total = self.ale.lives(), 0.0
+        lives = self.ale.lives()
+        terminated, truncated, info = self._hold(action)
+        life_lost = self.ale.lives() < lives
+        if life_lost and self.serve is not None and not (terminated or truncated):
+            terminated, truncated, info = self._hold(self.serve)
+        self.stack = np.concatenate([self.stack[1:], self._frame()[None]])
+        reward, self.reward = self.reward, 0.0
+        return self.stack, reward, terminated, truncated, info | {"life_lost": life_lost}
+
+    def _hold(self, action: int) -> tuple[bool, bool, dict]:
+        """Hold an action for four frames, or until the game ends."""
         for _ in range(FRAME_SKIP):
-            previous = self.screen
+            self.previous = self.screen
             self.screen, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            self.reward += float(reward)
             if terminated or truncated:
                 break
-        frame = cv2.resize(np.maximum(previous, self.screen), (SIDE, SIDE), interpolation=cv2.INTER_AREA)  # no flicker
-        self.stack = np.concatenate([self.stack[1:], frame[None]])
-        return self.stack, total, terminated, truncated, info | {"life_lost": self.ale.lives() < lives}
+        return terminated, truncated, info
+
+    def _frame(self) -> np.ndarray:
+        steady = np.maximum(self.previous, self.screen)  # some sprites are drawn only on every other frame
+        return cv2.resize(steady, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
-def make_env(env_id: str, max_episode_frames: int = 108_000) -> gym.Env:
+def make_env(env_id: str, max_episode_frames: int = 108_000, fire: bool = True) -> gym.Env:
     game, sticky = find_game(env_id)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     env = gym.make(
@@ -205,7 +228,7 @@ def make_env(env_id: str, max_episode_frames: int = 108_000) -> gym.Env:
         max_num_frames_per_episode=max_episode_frames,
         obs_type="grayscale",
     )
-    return gym.wrappers.RecordEpisodeStatistics(AtariStack(env.unwrapped))  # whole games, unclipped
+    return gym.wrappers.RecordEpisodeStatistics(AtariStack(env.unwrapped, fire))  # whole games, unclipped
 
 
 # ---- The network ----
@@ -218,7 +241,7 @@ class NoisyLinear(nn.Linear):
     noise_out: Tensor
 
     def __init__(self, inputs: int, outputs: int, noise_std: float) -> None:
-        super().__init__(inputs, outputs)  # μ ~ U(±1/√inputs)
+        super().__init__(inputs, outputs)  # μ
         self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), noise_std / math.sqrt(inputs)))
         self.bias_sigma = nn.Parameter(torch.full((outputs,), noise_std / math.sqrt(inputs)))
         self.register_buffer("noise_in", torch.zeros(inputs))
@@ -236,18 +259,14 @@ class NoisyLinear(nn.Linear):
         return y
 
 
-def to_pixels(obs: Tensor) -> Tensor:
-    """uint8 [B, 4, 84, 84] → floats in [0, 1], channels-last in memory, which makes the backward pass faster."""
-    return obs.to(torch.float32, memory_format=torch.channels_last).mul_(1 / 255)
-
-
 class QNetwork(nn.Module):
-    """`to_pixels(states)` → log-probabilities [B, A, N] on `support`, or Q [B, A] if that is None."""
+    """uint8 states [B, 4, 84, 84] → log-probabilities [B, A, N] on `support`, or Q [B, A] if that is None."""
 
     support: Tensor | None
 
     def __init__(self, args: Args, n_actions: int) -> None:
         super().__init__()
+        self.pixel_scale = args.pixel_scale
         self.torso = nn.Sequential()
         for shape in zip((STACK, *args.channels), args.channels, args.kernels, args.strides):
             self.torso.extend([nn.Conv2d(*shape), nn.ReLU(inplace=True)])
@@ -265,8 +284,17 @@ class QNetwork(nn.Module):
         self.value = stream(self.n_atoms) if args.dueling else None
         support = torch.linspace(args.v_min, args.v_max, args.n_atoms)
         self.register_buffer("support", support if args.distributional else None)
+        for layer in self.modules():
+            if args.init == "glorot" and isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.get_parameter("bias"))
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, obs: Tensor) -> Tensor:
+        pixels = obs.to(
+            torch.float32, memory_format=torch.channels_last
+        )  # the layout in which convolutions are fastest
+        if self.pixel_scale != 1:
+            pixels = pixels * self.pixel_scale
         features = self.torso(pixels).permute(0, 2, 3, 1).flatten(1)  # in memory order, so without a copy
         out = self.advantage(features).unflatten(1, (-1, self.n_atoms))  # [B, A, N]
         if self.value is not None:
@@ -364,7 +392,9 @@ class Replay:
     def _states(self, steps: np.ndarray, game_starts: np.ndarray) -> np.ndarray:
         """[B, 4, 84, 84], channels-last in memory as the network wants it. A game's first frame pads its start."""
         stacked = np.maximum(steps + np.arange(1 - STACK, 1)[:, None], game_starts)  # [4, B]
-        return np.stack(list(self.frames[stacked % len(self.frames)]), axis=3).transpose(0, 3, 1, 2)
+        planes = self.frames[stacked % len(self.frames)].reshape(STACK, len(steps), -1)
+        interleaved = cv2.merge(list(planes))  # as np.stack(planes, -1), and ten times as fast
+        return interleaved.reshape(-1, SIDE, SIDE, STACK).transpose(0, 3, 1, 2)
 
 
 # ---- The agent and its training loop ----
@@ -376,7 +406,7 @@ class Agent(nn.Module):
         self.args, self.device = args, device
         self.online = QNetwork(args, n_actions).to(device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self.optimizer = torch.optim.Adam(self.online.parameters(), args.learning_rate, eps=1.5e-4, fused=True)
+        self.optimizer = torch.optim.Adam(self.online.parameters(), args.learning_rate, eps=args.adam_eps, fused=True)
         self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
         if args.compile:
             mode = "reduce-overhead" if device.type == "cuda" else None
@@ -388,7 +418,7 @@ class Agent(nn.Module):
             layer.draw_noise()
 
     def policy(self, obs: Tensor) -> Tensor:
-        return self.online.q_values(self.online(to_pixels(obs))).argmax(1)
+        return self.online.q_values(self.online(obs)).argmax(1)
 
     @torch.no_grad()
     def act(self, obs: np.ndarray) -> int:
@@ -398,14 +428,13 @@ class Agent(nn.Module):
         """The weighted loss, each sample's unweighted error [B], Q(s, a) [B] and the Q(s′) behind π [B, A]."""
         support = self.online.support
         with torch.no_grad():
-            next_pixels = to_pixels(batch.next_obs)
-            next_out = self.target(next_pixels)
-            next_q = self.online.q_values(self.online(next_pixels) if self.args.double else next_out)
+            next_out = self.target(batch.next_obs)
+            next_q = self.online.q_values(self.online(batch.next_obs) if self.args.double else next_out)
             next_values = next_out if support is None else next_out.exp()
             target = soft_target(
                 next_q, next_values, batch.rewards, batch.discounts, support, beta, self.args.relative_entropy
             )
-        out = self.online(to_pixels(batch.obs))[torch.arange(len(target), device=self.device), batch.actions]
+        out = self.online(batch.obs)[torch.arange(len(target), device=self.device), batch.actions]
         if support is None:
             losses, errors = (target - out) ** 2, (target - out).abs()
         else:
@@ -441,7 +470,7 @@ def train(args: Args) -> Path:
     rng = np.random.default_rng(args.seed)
     device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
 
-    env = make_env(args.env_id, args.max_episode_frames)
+    env = make_env(args.env_id, args.max_episode_frames, args.fire)
     n_actions = int(gym.spaces.flatdim(env.action_space))
     agent = Agent(args, n_actions, device)
     agent.draw_noise()
@@ -458,7 +487,8 @@ def train(args: Args) -> Path:
                 torch.compiler.cudagraph_mark_step_begin()  # CUDA graphs may now reuse the last step's outputs
             progress = step / args.total_timesteps
             epsilon = np.interp(progress, [0, args.exploration_fraction], [args.start_e, args.end_e])
-            action = int(rng.integers(n_actions)) if not args.noisy and rng.random() < epsilon else agent.act(obs)
+            explore = (args.noisy_epsilon or not args.noisy) and rng.random() < epsilon
+            action = int(rng.integers(n_actions)) if explore else agent.act(obs)
             next_obs, reward, terminated, truncated, info = env.step(action)
             terminal, ends_game = terminated or info["life_lost"], terminated or truncated
             replay.add(obs, action, min(max(float(reward), -1), 1), next_obs, terminal, ends_game)
@@ -481,7 +511,7 @@ def train(args: Args) -> Path:
                 agent.target.load_state_dict(agent.online.state_dict())
 
             if ends_game:
-                run.log_game(step, info["episode"]["r"], info["episode"]["l"])
+                run.log_game(step, info["episode"]["r"], info["episode"]["l"], cut=not terminated)
                 obs = reseed(env, rng) if run.save_if_due(step) else env.reset()[0]
         run.finish(agent.online)
     return run.dir
@@ -489,7 +519,7 @@ def train(args: Args) -> Path:
 
 # ==== Nothing below is the algorithm: game names, flag checks, the run's files and resuming. Skip it freely. ====
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SOURCES = [__file__]
 NOT_SETTINGS = {"run_dir", "exp_name", "cuda", "compile", "torch_deterministic"}  # these may change on resuming
 NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
@@ -499,6 +529,7 @@ LIMITS = {  # (lowest, highest): the flags that must lie between them
     (1, 2**63 - 1): "total_timesteps buffer_size train_frequency target_network_frequency checkpoint_frequency n_step",
     (1, 2**14): "batch_size hidden_units channels kernels strides",
     (2, 2**10): "n_atoms",
+    (1e-30, 1e3): "adam_eps pixel_scale",
     (MAX_NOOPS + 1, 2**31 - 1): "max_episode_frames",
     (-1e20, 1e20): "v_min v_max",
     (0, 1e20): "noise_std",
@@ -537,6 +568,7 @@ def checked(args: Args) -> Args:
         side = (side - kernel) // stride + 1
     updates = args.total_timesteps // args.train_frequency - args.learning_starts // args.train_frequency
     epsilon = [flag(n) for n in ("start_e", "end_e", "exploration_fraction") if getattr(args, n) != getattr(Args, n)]
+    uses_epsilon = args.noisy_epsilon or not args.noisy
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
     hidden_weights = 4 * side**2 * max(args.channels[-1:], default=0) * args.hidden_units  # μ and σ of two streams
     network = 1 + 20 * hidden_weights / 1e9  # GB: torch, and a float each for two networks, the gradient and Adam's two
@@ -550,7 +582,7 @@ def checked(args: Args) -> Args:
         "--learning-starts is too early for a whole --n-step transition": args.learning_starts + 1 >= args.n_step,
         "--buffer-size must not be below --batch-size": args.buffer_size >= args.batch_size,
         "--buffer-size must not be below --n-step": args.buffer_size >= args.n_step,
-        f"{', '.join(epsilon)} would do nothing without --no-noisy": not (args.noisy and epsilon),
+        f"{', '.join(epsilon)} would do nothing without --no-noisy or --noisy-epsilon": uses_epsilon or not epsilon,
         "--end-e must not be above --start-e": args.end_e <= args.start_e,
         f"--channels, --strides and --hidden-units need {network:.1f} GB, more than there is": network < memory,
         f"--buffer-size needs {need:.1f} GB of memory, and this machine has {memory:.1f}": need < memory,
@@ -647,7 +679,7 @@ class Run(ExitStack):
             self._start_wandb()
         save(json.dumps(self.config, indent=2), self.dir / "config.json")
         self.files = {name: self.enter_context((self.dir / f"{name}.csv").open("w", 1)) for name in self.rows}
-        self.files["episodes"].write("global_step,episodic_return,episodic_length\n")
+        self.files["episodes"].write("global_step,episodic_return,episodic_length,cut\n")
         for name, rows in self.rows.items():  # the checkpoint holds the logs up to its own step
             for row in rows:
                 self._write_row(name, row)
@@ -670,8 +702,9 @@ class Run(ExitStack):
                 shown_step, shown_time = step, now
         self.bar.close()
 
-    def log_game(self, step: int, score: float, length: int) -> None:
-        self._log("episodes", {"global_step": step, "episodic_return": float(score), "episodic_length": int(length)})
+    def log_game(self, step: int, score: float, length: int, cut: bool = False) -> None:
+        row = {"global_step": step, "episodic_return": float(score), "episodic_length": int(length), "cut": int(cut)}
+        self._log("episodes", row)
         self.bar.set_postfix_str(self._recent(), refresh=False)
 
     def wants_metrics(self, step: int) -> bool:
@@ -713,6 +746,8 @@ class Run(ExitStack):
         scored = [game for game in games if game["global_step"] > 0.9 * self.args.total_timesteps] or games[-1:]
         returns = [game["episodic_return"] for game in scored]
         print(f"Score: {np.mean(returns):.2f}, over the last {len(returns)} game(s)" if games else "No game ended")
+        if cut := sum(game["cut"] for game in games):
+            print(f"The frame limit cut {cut} of the run's {len(games)} game(s)")
         print(f"The run's files are in {self.dir}")
 
     def _adopt_config(self, saved: Any) -> None:

@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 unexport ARGS
 
-.PHONY: train results test test-install test-slurm
+.PHONY: train results test test-install test-slurm gpu-check
 
 # About five minutes on two cores. Flags in ARGS come last, so they win.
 train: .venv/installed
@@ -27,6 +27,10 @@ test-install: .venv/installed
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
 test-slurm: .venv/installed
 	tests/one_node_slurm.sh $(BIN)/pytest -m slurm
+
+# Tests the CUDA path against the CPU and times it. The results are added to gpu-check.txt.
+gpu-check: .venv/installed
+	tests/gpu_check.sh $(BIN)/python gpu-check.txt
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -17,6 +17,7 @@ import copy
 import csv
 import difflib
 import fcntl
+import gc
 import hashlib
 import json
 import math
@@ -27,7 +28,7 @@ import signal
 import sys
 import time
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -43,6 +44,7 @@ import torch
 import torch.nn.functional as F
 import tyro
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 import cts
@@ -103,7 +105,7 @@ class Args:
     checkpoint_frequency: int = 25_000  # save, and reseed the emulator, at the first game end after each such interval
     exp_name: str = Path(__file__).stem  # part of the run's name
     cuda: bool = True  # use a GPU if there is one
-    compile: bool = False  # use torch.compile, with CUDA graphs on a GPU
+    compile: bool = False  # use torch.compile, and on a GPU CUDA graphs: see `CudaGraph` before you edit `Agent`
     torch_deterministic: bool = True  # keep cuDNN to its deterministic algorithms
     track: bool = False  # log to Weights & Biases too
     wandb_project_name: str = "states-sql"  # with --track: the W&B project
@@ -128,7 +130,7 @@ def mellowmax(q: Tensor, beta: Tensor) -> Tensor:
 def soft_policy(q: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
     """π = softmax(β·q) [B, A], and its entropy H [B]."""
     policy = (beta[:, None] * (q - q.amax(1, keepdim=True))).softmax(1)
-    return policy, torch.special.entr(policy).sum(1)
+    return policy, -policy.xlogy(policy).sum(1)
 
 
 def soft_target(
@@ -413,10 +415,6 @@ class Agent(nn.Module):
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimizer = torch.optim.Adam(self.online.parameters(), args.learning_rate, eps=args.adam_eps, fused=True)
         self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
-        if args.compile:
-            mode = "reduce-overhead" if device.type == "cuda" else None
-            for name in "policy", "loss":
-                setattr(self, name, torch.compile(getattr(self, name), mode=mode, fullgraph=True, dynamic=False))
 
     def draw_noise(self) -> None:
         for layer in self.noisy_layers:  # of both networks
@@ -482,21 +480,22 @@ def train(args: Args, density: Any = None) -> Path:
     n_actions = int(gym.spaces.flatdim(env.action_space))
     agent = Agent(args, n_actions, device)
     agent.draw_noise()
+    if args.compile:
+        compile_agent(agent)
     alpha = args.prioritized_replay_alpha if args.prioritized else 0.0
     replay = Replay(min(args.buffer_size, args.total_timesteps), args.n_step, args.gamma, alpha, device)
     parts: dict[str, Any] = {"agent": agent, "optimizer": agent.optimizer}
     parts["density"] = density = cts.CTS(args.density_size, args.density_levels) if density is None else density
     density.to(device)
     if args.compile and device.type == "cuda" and isinstance(density, cts.CTS):
-        density.compile(mode="reduce-overhead", fullgraph=True, dynamic=False)
+        density.compile(fullgraph=True, dynamic=False)
+        record_as_graphs(density, "pseudo_count", "update")
 
     with env, Run(args, rng, replay, parts) as run:
         if not run.begin():
             return run.dir
         obs = reseed(env, rng)
         for step in run.steps():  # from 1, or from the checkpoint
-            if args.compile:
-                torch.compiler.cudagraph_mark_step_begin()  # CUDA graphs may now reuse the last step's outputs
             progress = step / args.total_timesteps
             epsilon = np.interp(progress, [0, args.exploration_fraction], [args.start_e, args.end_e])
             explore = (args.noisy_epsilon or not args.noisy) and rng.random() < epsilon
@@ -533,7 +532,7 @@ def train(args: Args, density: Any = None) -> Path:
     return run.dir
 
 
-# ==== Nothing below is the algorithm: game names, flag checks, the run's files and resuming. Skip it freely. ====
+# ==== Nothing below is the algorithm: game names, checks, compiling, files and resuming. Skip it freely. ====
 
 FORMAT_VERSION = 2
 SOURCES = [__file__, cts.__file__]
@@ -620,6 +619,51 @@ def finite(errors: np.ndarray, step: int) -> np.ndarray:
     return errors
 
 
+class CudaGraph:
+    """A function of tensors that is recorded at its third call. From then on its kernels run, and its Python does not.
+
+    So its Python numbers and branches keep the values of that call, and each call overwrites the last one's results.
+    """
+
+    def __init__(self, function: Callable) -> None:
+        self.function, self.calls = function, 0
+        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+
+    def __call__(self, *inputs: Any) -> Any:
+        self.calls += 1
+        if self.calls < 3:  # real calls, in which torch compiles and allocates for the stream that will record
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self.stream):
+                outputs = self.function(*inputs)
+            torch.cuda.synchronize()
+            return outputs
+        if self.calls == 3:
+            gc.collect()  # an earlier run's graph must not be freed during the recording
+            self.inputs = copy.deepcopy(inputs)
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.outputs = self.function(*self.inputs)
+        for slot, tensor in zip(tree_leaves(self.inputs), tree_leaves(inputs)):
+            slot.copy_(tensor)
+        self.graph.replay()
+        return self.outputs
+
+
+def record_as_graphs(owner: nn.Module, *methods: str) -> None:
+    for name in methods:
+        setattr(owner, name, CudaGraph(getattr(owner, name)))
+
+
+def compile_agent(agent: Agent) -> None:
+    for name in "policy", "loss":
+        setattr(agent, name, torch.compile(getattr(agent, name), fullgraph=True, dynamic=False))
+    if agent.device.type == "cuda":
+        record_as_graphs(agent, "draw_noise", "policy", "update")
+        # Adam wants this flag while it is recorded, and warns of it at any other time.
+        recording = torch.cuda.is_current_stream_capturing
+        agent.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[0].update(capturable=recording()))
+        agent.optimizer.register_step_post_hook(lambda adam, *_: adam.param_groups[0].update(capturable=False))
+
+
 def sync(path: Path) -> None:
     os.fsync(descriptor := os.open(path, os.O_RDONLY))
     os.close(descriptor)
@@ -672,6 +716,7 @@ class Run(ExitStack):
             "script": Path(__file__).name,
             "script_hashes": [hashlib.sha256(b"".join(Path(file).read_bytes() for file in SOURCES)).hexdigest()],
             "versions": {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")},
+            "devices": [torch.cuda.get_device_name() if replay.device.type == "cuda" else "cpu"],
             "finished": False,
             "args": json.loads(json.dumps({k: np.asarray(v).tolist() for k, v in asdict(args).items()}, default=str)),
         }
@@ -788,6 +833,7 @@ class Run(ExitStack):
             if not saved["finished"] and not (before := str(saved["versions"].get(package))).endswith(now):
                 print(f"warning: this run used {package} {before}, and goes on with {now}", file=sys.stderr)
                 saved["versions"][package] = f"{before}, {now}"
+        saved["devices"] = list(dict.fromkeys([*saved.get("devices", []), *self.config["devices"]]))
         self.config = saved
 
     def _replay_arrays(self) -> dict[str, np.ndarray]:
@@ -861,8 +907,8 @@ def main() -> None:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         train(tyro.cli(Args))
-    except (RunError, OSError, MemoryError, torch.OutOfMemoryError) as error:
-        sys.exit(f"error: {error}")
+    except (RunError, OSError, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
+        sys.exit(f"error: {error}".splitlines()[0])
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
     python -m cleanrl_style.benchmark
     python -m cleanrl_style.benchmark --agents rainbow -- --channels 32 64 64    # flags after -- reach the scripts
+    python -m cleanrl_style.benchmark --cuda --compile --copies 8    # what eight runs that share a GPU get done
     python -m cleanrl_style.benchmark --replay    # replay alone, full at 100,000 and at 1,000,000 transitions
 
 Each agent trains in a process of its own. They take short turns, so that a machine whose speed drifts treats all alike.
 """
 
 import io
+import itertools
 import multiprocessing
 import resource
 import statistics
@@ -15,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
@@ -27,7 +29,6 @@ import tyro
 from torch.utils._python_dispatch import TorchDispatchMode
 from tqdm import trange
 
-import cts
 from cleanrl_style.cli import run_command, split_flags
 from cleanrl_style.runs import SCRIPTS, RunError, checked
 
@@ -44,6 +45,7 @@ class Args:
     repeats: int = 10  # turns for each agent
     steps: int = 100  # agent steps in a turn; batches with --replay
     threads: int = 1  # torch's CPU threads
+    copies: int = 1  # runs of each agent at once; the speed is then their sum
     cuda: bool = False  # train on the GPU
     compile: bool = False  # use torch.compile
     replay: bool = False  # measure full replays, not agents; this takes 8 GB of memory
@@ -77,7 +79,7 @@ class Probe:
         self.seconds: dict[str, float] = defaultdict(float)
         self.kind, self.start = "plain", 0.0
 
-    def clock(self, owner: type, method: str, part: str) -> None:
+    def clock(self, owner: object, method: str, part: str) -> None:
         function = getattr(owner, method)
 
         def clocked(*args: Any, **kwargs: Any) -> Any:
@@ -113,22 +115,29 @@ def peak_gigabytes() -> float:
 def train_in_turns(agent: str, script_args: Any, args: Args, pipe: Connection) -> None:
     """The child process: the script's own `train`, with clocks on it."""
     script, probe = SCRIPTS[agent], Probe(pipe, args.steps)
-    for part, owner, methods in (
-        ("emulator", script.AtariStack, "step reset"),
-        ("acting", script.Agent, "act draw_noise"),
-        ("replay", script.Replay, "add sample update_priorities"),
-        ("update", script.Agent, "update"),
-        ("CTS", cts.CTS, "pseudo_count update"),
-    ):
-        for method in methods.split():
-            probe.clock(owner, method, part)
+    steps = script.Run.steps
+
+    def clocked_steps(run: Any) -> Iterator[int]:
+        """The clocks go on once all is built, so that they are outside any CUDA graph."""
+        for part, owner, methods in (
+            ("emulator", script.AtariStack, "step reset"),
+            ("acting", run.parts["agent"], "act draw_noise"),
+            ("replay", run.replay, "add sample update_priorities"),
+            ("update", run.parts["agent"], "update"),
+            ("CTS", run.parts.get("density"), "pseudo_count update"),
+        ):
+            for method in methods.split() if owner else ():
+                probe.clock(owner, method, part)
+        return steps(run)
+
+    script.Run.steps = clocked_steps
     torch.set_num_threads(args.threads)
     with tempfile.TemporaryDirectory() as run_dir, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         script.train(replace(script_args, run_dir=run_dir))
 
 
-def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) -> Callable[[str], dict[str, float]]:
-    """Warm an agent up, and return the function that gives it a turn."""
+def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) -> Connection:
+    """Start an agent's process. It sends a first message once it has warmed up."""
     script = SCRIPTS[agent]
     default = script.Args(env_id=args.env_id, cuda=args.cuda, compile=args.compile)
     script_args = tyro.cli(script.Args, args=flags, default=default)
@@ -145,13 +154,14 @@ def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) ->
     theirs.close()
     cleanup.callback(process.join)
     cleanup.callback(lambda: ours.send("stop") if process.is_alive() else None)
-    ours.recv()
+    return ours
 
-    def turn(kind: str) -> dict[str, float]:
-        ours.send(kind)
-        return ours.recv()
 
-    return turn
+def take_turn(pipes: list[Connection], kind: str) -> dict[str, float]:
+    """Give the copies of an agent a turn at once. Returns the times of the slowest."""
+    for pipe in pipes:
+        pipe.send(kind)
+    return max((pipe.recv() for pipe in pipes), key=lambda seconds: seconds["all"])
 
 
 def spread(values: list[float], digits: int = 1) -> str:
@@ -160,27 +170,32 @@ def spread(values: list[float], digits: int = 1) -> str:
 
 def measure_agents(args: Args, flags: list[str]) -> None:
     with ExitStack() as cleanup:
-        turns: dict[str, Callable] = {agent: start_agent(agent, args, flags, cleanup) for agent in args.agents}
-        speeds: dict[str, list[float]] = {agent: [] for agent in turns}
-        parts: dict[str, list[dict[str, float]]] = {agent: [] for agent in turns}
+        copies = {
+            agent: [start_agent(agent, args, flags, cleanup) for _ in range(args.copies)] for agent in args.agents
+        }
+        for pipe in itertools.chain(*copies.values()):
+            pipe.recv()
+        speeds: dict[str, list[float]] = defaultdict(list)
+        parts: dict[str, list[dict[str, float]]] = defaultdict(list)
         floors: dict[str, list[float]] = defaultdict(list)
         for _ in trange(args.repeats, unit="repeat", disable=None, leave=False):
-            for agent, turn in turns.items():
-                seconds = turn("plain")
-                speeds[agent].append(args.steps / seconds["all"])
-                parts[agent].append(turn("synchronised") if args.cuda else seconds)  # a GPU's parts overlap otherwise
+            for agent, pipes in copies.items():
+                seconds = take_turn(pipes, "plain")
+                speeds[agent].append(args.copies * args.steps / seconds["all"])
+                parts[agent].append(take_turn(pipes, "synchronised") if args.cuda else seconds)  # a GPU's parts overlap
                 if not (args.cuda or args.compile):
-                    floors[agent].append(turn("floor")["floor"] / seconds["update"])
+                    floors[agent].append(take_turn(pipes, "floor")["floor"] / seconds["update"])
 
     device = torch.cuda.get_device_name() if args.cuda else "the CPU"
-    print(f"{args.env_id} on {device}, {args.threads} thread(s), {'compiled' if args.compile else 'not compiled'}.")
+    compiled = "compiled" if args.compile else "not compiled"
+    print(f"{args.env_id} on {device}, {args.threads} thread(s), {compiled}, {args.copies} run(s) at once.")
     print(f"Median (lowest–highest) of {args.repeats} turns of {args.steps} steps. Times are in ms per 4 steps.\n")
-    print(f"{'agent':12}{'steps/s':>22}{'peak GB':>9}" + "".join(f"{part:>10}" for part in (*PARTS, "other")))
+    print(f"{'agent':12}{'steps/s':>26}{'peak GB':>9}" + "".join(f"{part:>10}" for part in (*PARTS, "other")))
     for agent, rows in parts.items():
         times = [[row.get(part, 0.0) for part in PARTS] for row in rows]
         times = [[*row_times, row["all"] - sum(row_times)] for row, row_times in zip(rows, times)]
         cells = "".join(f"{ms:10.1f}" for ms in np.median(times, axis=0) * 4000 / args.steps)
-        print(f"{agent:12}{spread(speeds[agent]):>22}{rows[-1]['memory']:9.2f}{cells}")
+        print(f"{agent:12}{spread(speeds[agent]):>26}{rows[-1]['memory']:9.2f}{cells}")
     print()
     for agent, shares in floors.items():
         print(f"{agent}: convolutions and matrix products are {spread(shares, 2)} of the update")
@@ -220,15 +235,15 @@ def measure_replay(args: Args, capacities: tuple[int, int] = (100_000, 1_000_000
 def main() -> None:
     own, flags = split_flags(sys.argv[1:])
     args = tyro.cli(Args, args=own)
-    for name in "repeats", "steps", "threads":
+    for name in "repeats", "steps", "threads", "copies":
         if getattr(args, name) < 1:
             raise RunError(f"--{name} must be at least 1")
     if not 0 < len(args.agents) == len(set(args.agents)):
         raise RunError("--agents needs at least one agent, and each only once")
     if args.cuda and not torch.cuda.is_available():
         raise RunError("--cuda needs a GPU, and torch finds none")
-    if args.replay and (flags or args.compile):
-        raise RunError("--replay takes neither --compile nor script flags")
+    if args.replay and (flags or args.compile or args.copies > 1):
+        raise RunError("--replay takes neither --compile, --copies nor script flags")
     measure_replay(args) if args.replay else measure_agents(args, flags)
 
 

@@ -1,76 +1,95 @@
-"""How far back has a reward's value spread? Measure a run's network as it stands, and add the rows to its probe.csv.
+"""Does a network learn to see the ball? An offline test of the pixels' scale, the first weights and Adam's ε.
 
-Every network sees the same steps of random play. A state whose next reward came k steps later, in the same life, is
-worth at least γᵏ: without sticky actions, the same actions would earn that reward again.
+A 1-step Rainbow agent makes 3,000 updates on 10,000 steps of random Breakout, with a target copy every 250. On 4,000
+other steps, the mass that it puts on a return of 0 should then tell the steps that lose a life from the rest.
 
-python -m results.probe runs/breakout/states_sql/seed_1
+python -m results.probe results/defaults/probe.csv --workers 2
 """
 
+import itertools
+import multiprocessing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 import tyro
+from scipy import stats
+from tqdm import tqdm
 
 from cleanrl_style.cli import run_command
-from cleanrl_style.runs import SCRIPTS, RunError, read_config
-from rainbow_atari import load, save, to_pixels
+from rainbow_atari import Agent, Args, Replay, compile_agent, make_env
 
-STEPS = 10_000
-DELAYS = 0, 5, 10, 15, 20, 25
-NO_REWARD = -1  # the delay of a state whose life ended before another reward
-REVERSED = -5  # stands for the states of delay 5 with their frames in reverse order, so that the ball seems to fall
+CHOICES = {"pixel_scale": (1 / 255, 1 / 16, 1.0), "init": ("torch", "glorot"), "adam_eps": (1.5e-4, 1e-8)}
+TRAINING_STEPS, TEST_STEPS, TARGET_UPDATES = 10_000, 4_000, 250
 
 
-def random_play(env: Any, steps: int) -> dict[int, list[torch.Tensor]]:
-    """The states by the number of steps until their next reward. It is 0 where the very next action earned one."""
-    states: dict[int, list[torch.Tensor]] = {}
-    waiting: list[torch.Tensor] = []
-    env.action_space.seed(1)
-    obs = env.reset(seed=1)[0]
-    for _ in range(steps):
-        waiting.append(torch.from_numpy(obs))
-        obs, reward, terminated, truncated, info = env.step(env.action_space.sample())
-        if reward > 0 or terminated or truncated or info["life_lost"]:
-            for delay, state in enumerate(reversed(waiting)):
-                states.setdefault(delay if reward > 0 else NO_REWARD, []).append(state)
-            waiting = []
-        if terminated or truncated:
-            obs = env.reset()[0]
-    return states
+@cache
+def random_play(seed: int) -> list[tuple]:
+    """Steps of Breakout, as the arguments of `Replay.add`."""
+    steps, rng = [], np.random.default_rng(seed)
+    with make_env("Breakout") as env:
+        obs = env.reset(seed=seed)[0]
+        for action in rng.integers(4, size=TRAINING_STEPS + TEST_STEPS):
+            next_obs, reward, terminated, truncated, info = env.step(action)
+            ends_game = terminated or truncated
+            steps.append((obs, action, min(float(reward), 1), next_obs, terminated or info["life_lost"], ends_game))
+            obs = env.reset()[0] if ends_game else next_obs
+    return steps
 
 
-@torch.no_grad()
-def probe(run_dir: Path, /) -> None:
-    """Add the median of max Q at each delay to the probe.csv of a run that has finished, or has a checkpoint."""
-    config = read_config(run_dir)
-    if config["algorithm"] not in SCRIPTS:
-        raise RunError(f"{run_dir} was trained by {config['script']}, which is not one of the three Atari scripts")
-    script = SCRIPTS[config["algorithm"]]
-    args = replace(script.Args(**config["args"]), compile=False)
-    with script.make_env(args.env_id, args.max_episode_frames) as env:
-        agent = script.Agent(args, int(env.action_space.n), torch.device("cpu")).eval()
-        if config["finished"]:
-            step = args.total_timesteps
-            agent.online.load_state_dict(load(run_dir / "model.pt"))
-        else:
-            step = (checkpoint := load(run_dir / "checkpoint.pt"))["step"]
-            agent.load_state_dict(checkpoint["agent"])
-        states = random_play(env, STEPS)
-    states[REVERSED] = [state.flip(0) for state in states.get(-REVERSED, [])]
-    rows = []
-    for delay in (delay for delay in (*DELAYS, REVERSED, NO_REWARD) if states.get(delay)):
-        batches = torch.stack(states[delay]).split(256)
-        best = torch.cat([agent.online.q_values(agent.online(to_pixels(batch))).amax(1) for batch in batches])
-        rows.append({"global_step": step, "delay": delay, "states": len(best), "max_q": best.quantile(0.5).item()})
-    path = run_dir / "probe.csv"
-    table = pd.concat([*([pd.read_csv(path)] if path.exists() else []), pd.DataFrame(rows)])
-    text = table.drop_duplicates(["global_step", "delay"], keep="last").to_csv(index=False, float_format="%.4f")
-    save(text, path)
-    print(text, end="")
+def train_offline(args: Args, steps: list[tuple], updates: int) -> Agent:
+    device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+    torch.manual_seed(args.seed)
+    torch.set_flush_denormal(True)
+    agent, rng = Agent(args, 4, device), np.random.default_rng(args.seed)
+    if args.compile:
+        compile_agent(agent)
+    replay = Replay(len(steps), 1, args.gamma, args.prioritized_replay_alpha, device)
+    for step in steps:
+        replay.add(*step)
+    for update in range(1, updates + 1):
+        agent.draw_noise()
+        slots, batch = replay.sample(args.batch_size, args.prioritized_replay_beta, rng)
+        replay.update_priorities(slots, agent.update(batch)[1].cpu().numpy())
+        if update % TARGET_UPDATES == 0:
+            agent.target.load_state_dict(agent.online.state_dict())
+    return agent
+
+
+def probe(args: Args, updates: int = 3_000) -> dict[str, float]:
+    """The AUC for a lost life, where 0.5 is chance, and the mean Q before a reward less the mean Q elsewhere."""
+    steps = random_play(args.seed)
+    agent = train_offline(args, steps[:TRAINING_STEPS], updates).eval()
+    obs, _, rewards, _, life_lost, _ = map(np.array, zip(*steps[TRAINING_STEPS:]))
+    with torch.no_grad():
+        log_probs = torch.cat([agent.online(batch.to(agent.device)) for batch in torch.from_numpy(obs).split(250)])
+    mass_on_zero = log_probs[:, :, args.n_atoms // 2].exp().mean(1).cpu().numpy()
+    q = agent.online.q_values(log_probs).mean(1).cpu().numpy()
+    pairs_in_order = stats.mannwhitneyu(mass_on_zero[life_lost], mass_on_zero[~life_lost]).statistic
+    return {
+        "auc": pairs_in_order / (life_lost.sum() * (~life_lost).sum()),
+        "q_gap": q[rewards > 0].mean() - q[rewards == 0].mean(),
+    }
+
+
+def probe_row(args: Args) -> dict[str, object]:
+    torch.set_num_threads(1)
+    return {name: getattr(args, name) for name in (*CHOICES, "seed")} | probe(args)
+
+
+def main(out: Path, /, seeds: tuple[int, ...] = (1, 2, 3, 4, 5), workers: int = 1, compile: bool = False) -> None:
+    """Probe every combination of the choices with the default network, and write a row for each to a new CSV file."""
+    settings = [dict(zip(CHOICES, values)) for values in itertools.product(*CHOICES.values())]
+    jobs = [replace(Args(seed=seed, compile=compile), **each) for seed in seeds for each in settings]
+    with out.open("x") as file, multiprocessing.get_context("spawn").Pool(workers) as pool:
+        rows = pool.imap(probe_row, jobs, chunksize=4)  # the four of one seed and scale share their steps and code
+        for number, row in enumerate(tqdm(rows, total=len(jobs), disable=None)):
+            pd.DataFrame([row]).to_csv(file, header=number == 0, index=False, float_format="%.6g")
+            file.flush()
 
 
 if __name__ == "__main__":
-    run_command(lambda: tyro.cli(probe))
+    run_command(lambda: tyro.cli(main))

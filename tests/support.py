@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import torch
-from wandb.proto.wandb_internal_pb2 import Record
 
 import rainbow_atari
 import sql_atari
@@ -78,6 +77,8 @@ def wandb_values(items):
 
 def read_wandb_records(path):
     """A .wandb file is a 7-byte header, then LevelDB's log format: chunks that never cross a 32 KiB block."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
     data, position, payload = path.read_bytes(), 7, b""
     while position + 7 <= len(data):
         if (left_in_block := -position % 32768) < 7:

@@ -6,9 +6,9 @@ unexport ARGS
 
 .PHONY: train results test test-install test-slurm gpu-check
 
-# About five minutes on two cores. Flags in ARGS come last, so they win.
+# About ten minutes on two cores. Flags in ARGS come last, so they win.
 train: .venv/installed
-	$(BIN)/states-sql-atari --total-timesteps 24000 --learning-starts 2000 --target-network-frequency 1000 $(value ARGS)
+	$(BIN)/python -m cleanrl_style.quickstart $(value ARGS)
 
 # The Atari tables and figures of the README and docs/results.md, from results/.
 results: .venv/installed

@@ -468,7 +468,7 @@ def train(args: Args, density: Any = None) -> Path:
 
     `density` replaces CTS: any nn.Module with `update(frames)` and `pseudo_count(frames)` → [B], on uint8 [B, 84, 84].
     """
-    args = checked(args)
+    args = checked(with_stored_defaults(args))
     torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
     torch.empty(31 << 20, dtype=torch.uint8)  # for speed: once glibc has freed 31 MiB, it reuses the gradients' memory
     torch.backends.cudnn.deterministic = args.torch_deterministic
@@ -535,6 +535,15 @@ def train(args: Args, density: Any = None) -> Path:
 # ==== Nothing below is the algorithm: game names, checks, compiling, files and resuming. Skip it freely. ====
 
 FORMAT_VERSION = 2
+FORMAT_1_DEFAULTS: dict[str, Any] = {  # where they are not today's, or had no flag
+    "pixel_scale": 1 / 255,
+    "init": "torch",
+    "adam_eps": 1.5e-4,
+    "fire": False,
+    "noisy_epsilon": False,
+    "learning_starts": 20_000,
+    "target_network_frequency": 8_000,
+}
 SOURCES = [__file__, cts.__file__]
 NOT_SETTINGS = {"run_dir", "exp_name", "cuda", "compile", "torch_deterministic"}  # these may change on resuming
 NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
@@ -571,6 +580,32 @@ def find_game(env_id: str) -> tuple[str, bool]:
         nearest = ", ".join(games[match] for match in difflib.get_close_matches(name, games, cutoff=0))
         raise RunError(f"--env-id {env_id!r} is not a known game. The nearest are {nearest}")
     return games[name], typed.endswith(("v0", "v5")) or (typed.startswith("ale") and not typed.endswith("v4"))
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A run's config.json, with the settings that its format had no flag for."""
+    config = load(path)
+    kinds = {"args": dict, "script_hashes": list, "versions": dict, "finished": bool}
+    whole = isinstance(config, dict) and all(isinstance(config.get(key), kind) for key, kind in kinds.items())
+    if not whole or config.get("format_version") not in (1, FORMAT_VERSION):
+        raise RunError(f"{path} is damaged, or is not of format 1 or {FORMAT_VERSION}")
+    if config["format_version"] == 1:
+        config["args"] = FORMAT_1_DEFAULTS | config["args"]
+    return config
+
+
+def with_stored_defaults(args: Args) -> Args:
+    """Let the command that began a run of format 1 continue it: a flag left at its default means that of the time."""
+    path = Path(args.run_dir or "", "config.json").expanduser()
+    if not (args.run_dir and path.is_file()):
+        return args
+    config = read_config(path)
+    if config["format_version"] != 1:
+        return args
+    left_alone = [name for name in FORMAT_1_DEFAULTS if getattr(args, name) == getattr(Args, name)]
+    old = {name: FORMAT_1_DEFAULTS[name] for name in left_alone if config["args"][name] == FORMAT_1_DEFAULTS[name]}
+    print(f"This run is of format 1, and keeps the defaults that it began with: {old}")
+    return replace(args, **old)
 
 
 def checked(args: Args) -> Args:
@@ -730,7 +765,7 @@ class Run(ExitStack):
             cause = "another process is writing this run" if isinstance(error, BlockingIOError) else error.strerror
             raise RunError(f"--run-dir {self.dir}: {cause}") from error
         if (self.dir / "config.json").exists():
-            self._adopt_config(load(self.dir / "config.json"))
+            self._adopt_config(read_config(self.dir / "config.json"))
         elif any((self.dir / name).exists() for name in ("episodes.csv", "metrics.csv", "model.pt", "checkpoint.pt")):
             raise RunError(f"--run-dir {self.dir} holds a run's files but no config.json. Choose another")
         if self.config["finished"]:
@@ -814,12 +849,8 @@ class Run(ExitStack):
             print(f"The frame limit cut {cut} of the run's {len(games)} game(s)")
         print(f"The run's files are in {self.dir}")
 
-    def _adopt_config(self, saved: Any) -> None:
+    def _adopt_config(self, saved: dict[str, Any]) -> None:
         """Continue the run that `saved` describes, unless this is another experiment."""
-        kinds = {"args": dict, "script_hashes": list, "versions": dict, "finished": bool}
-        whole = isinstance(saved, dict) and all(isinstance(saved.get(key), kind) for key, kind in kinds.items())
-        if not whole or saved.get("format_version") != FORMAT_VERSION:
-            raise RunError(f"{self.dir / 'config.json'} is damaged, or is not of format {FORMAT_VERSION}")
         old, new = saved | saved["args"], self.config | self.config["args"]
         names = {name: name for name in ("algorithm", "density")}
         names |= {name: flag(name) for name in self.config["args"] if name not in NOT_SETTINGS}
@@ -848,6 +879,10 @@ class Run(ExitStack):
             self.saved_step, self.rows, self.frame_files = state["step"], state["rows"], state["frames"]
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             raise RunError(f"{self.dir / 'checkpoint.pt'} does not fit this run. Nothing was changed") from error
+        for game in self.rows["episodes"]:  # format 1 did not record which games were cut, but their length tells
+            game.setdefault(
+                "cut", int(FRAME_SKIP * game["episodic_length"] + MAX_NOOPS >= self.args.max_episode_frames)
+            )
         self.rng.bit_generator.state = state["rng"]
         vars(self.replay).update(state["replay"], steps=state["step"], game_start=state["step"], ready=state["step"])
         for first, end in self.frame_files.items():

@@ -20,7 +20,7 @@ from scipy import stats
 from tqdm import trange
 
 from cleanrl_style.cli import run_command
-from cleanrl_style.runs import SCRIPTS, RunError, baselines, game_name, load_script, read_config
+from cleanrl_style.runs import FORMAT_1_NOTE, SCRIPTS, RunError, baselines, game_name, load_script, read_config
 from rainbow_atari import MAX_NOOPS, load, save
 
 STEPS_PER_SECOND = 15
@@ -52,9 +52,12 @@ def load_agent(args: Args) -> tuple[Any, gym.Env, str]:
         raise RunError(f"{args.run_dir} was trained by {config['script']}: name that file with --script")
     if not args.script and config["script"] != Path(str(script.__file__)).name:
         print(f"warning: if {config['script']} changes the network or the game, pass --script", file=sys.stderr)
+    if config["format_version"] == 1:
+        print(f"{FORMAT_1_NOTE}. This run is one, and plays as it was trained.")
     known = {name: value for name, value in config["args"].items() if hasattr(script.Args, name)}
     run_args = replace(script.Args(**known), compile=False)
-    env = script.make_env(run_args.env_id, args.max_episode_frames or run_args.max_episode_frames)
+    serve = [known["fire"]] if "fire" in known else []  # a user's copy of a format-1 script has no such setting
+    env = script.make_env(run_args.env_id, args.max_episode_frames or run_args.max_episode_frames, *serve)
     device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
     agent = script.Agent(run_args, int(env.action_space.n), device).eval()
     try:

@@ -8,7 +8,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +18,7 @@ import torch
 import tyro
 
 import cts
-from cleanrl_style.runs import METHODS, PRESETS, SCRIPTS, RunError, checked, game_name, read_config
+from cleanrl_style.runs import FORMAT_1_DEFAULTS, METHODS, PRESETS, SCRIPTS, RunError, checked, game_name, read_config
 from rainbow_atari import NOT_SETTINGS, SIDE, find_game, flag
 
 OWN_FLAGS = {"env_id": "--games", "seed": "--seeds", "run_dir": "--runs-dir"}
@@ -51,6 +51,13 @@ class Job:
         environment = {**os.environ, "WANDB_RUN_GROUP": self.group, **environment}
         with self.log.open("ab") as log:
             return subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+
+
+def is_format_1(run_dir: Path) -> bool:
+    try:
+        return read_config(run_dir)["format_version"] == 1
+    except RunError:
+        return False
 
 
 def field_of(option: str) -> str:
@@ -106,7 +113,10 @@ def choose_methods(names: Sequence[str] | None, edited: ModuleType | None) -> di
     for typed in default if names is None else names:
         if (name := spellings.get(re.sub(r"[\W_]", "", typed.lower()))) is None:
             raise RunError(f"--methods {typed!r} is not one of {', '.join(known)}")
-        chosen[name] = scripts[known[name][0]], known[name][1]
+        script, defining = scripts[known[name][0]], known[name][1]
+        # A user's copy of a format-1 script has these values built in, with no flags for them.
+        built_in = [item for item in FORMAT_1_DEFAULTS.items() if not hasattr(script.Args, item[0])]
+        chosen[name] = script, dict(item for item in defining.items() if item not in built_in)
     if edited and edited not in [script for script, _ in chosen.values()]:
         raise RunError(f"--script is a copy of {edited.ALGORITHM}, which none of --methods uses")
     return chosen
@@ -129,6 +139,23 @@ def folder_name(method: str, script: ModuleType, defining: dict, args: Any) -> s
     name = ",".join(parts)
     safe = re.sub(r"[^\w.,=+-]", "_", name)[:90]  # W&B allows a group 128 characters
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def format_1_folder(method: str, script: ModuleType, defining: dict, args: Any, typed: Collection[str]) -> str:
+    """The folder that the same command used in format 1, when other settings were the defaults."""
+    old = {name: value for name, value in getattr(script, "FORMAT_1_DEFAULTS", {}).items() if name not in defining}
+    args = replace(args, **{name: value for name, value in old.items() if name not in typed})
+    return folder_name(method, script, defining | old, args)
+
+
+def choose_folder(game_dir: Path, folders: tuple[str, str], seed: int) -> str:
+    """A run of format 1 stays with the command that began it, and is never taken for another command's."""
+    folder, old_folder = folders
+    if is_format_1(game_dir / old_folder / f"seed_{seed}"):
+        return old_folder
+    if is_format_1(taken := game_dir / folder / f"seed_{seed}"):
+        raise RunError(f"{taken} holds a run of format 1, whose settings differ from these. Choose another --runs-dir")
+    return folder
 
 
 def gigabytes(script: ModuleType, args: Any) -> tuple[float, float, float]:
@@ -165,15 +192,16 @@ def plan(
         own |= {name: flags[name] for name in flags if takes(script, defining, name)}
         script_words = list(itertools.chain(*own.values()))
         args = checked(script, tyro.cli(script.Args, args=script_words, prog=f"{method}'s flags"))
-        folder = folder_name(method, script, defining, args)
-        configurations.setdefault((script, repr(args)), (script, args, script_words, folder, gigabytes(script, args)))
+        folders = folder_name(method, script, defining, args), format_1_folder(method, script, defining, args, own)
+        configurations.setdefault((script, repr(args)), (script, args, script_words, folders, gigabytes(script, args)))
 
     jobs: dict[Path, Job] = {}
-    for seed, game, (script, args, script_words, folder, size) in itertools.product(
+    for seed, game, (script, args, script_words, folders, size) in itertools.product(
         seeds, games, configurations.values()
     ):
         env_id = checked(script, replace(args, env_id=game, seed=seed)).env_id
-        group = f"{game_name(env_id)}{'_sticky' * find_game(env_id)[1]}/{folder}"
+        game_folder = game_name(env_id) + "_sticky" * find_game(env_id)[1]
+        group = f"{game_folder}/{choose_folder(runs_dir / game_folder, folders, seed)}"
         run_dir = runs_dir / group / f"seed_{seed}"
         path = Path(str(script.__file__))
         command = (sys.executable, str(path), "--env-id", env_id, "--seed", str(seed), f"--run-dir={run_dir}")

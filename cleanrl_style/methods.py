@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from cleanrl_style.runs import METHODS, PRESETS, SCRIPTS, find_game
+from cleanrl_style.runs import FORMAT_1_DEFAULTS, METHODS, PRESETS, SCRIPTS, find_game
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,9 @@ class Method:
 
     @property
     def in_thesis(self) -> bool:
-        """Whether Table B.1 has a column for exactly these settings. The thesis says nothing of checkpoints."""
-        return self.base in METHODS and all(change.startswith("checkpoint_frequency=") for change in self.changes)
+        """Whether Table B.1 has a column for exactly these settings. The thesis leaves a few choices open."""
+        open_choices = "checkpoint_frequency=", "format="
+        return self.base in METHODS and all(change.startswith(open_choices) for change in self.changes)
 
 
 def text(value: Any) -> str:
@@ -34,10 +35,12 @@ def text(value: Any) -> str:
 
 
 def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
-    """A run's method, and its flags, with the default for any that the config lacks."""
+    """A run's method, and its flags, with its format's default for any that the config lacks."""
     algorithm = config["algorithm"]
     script = SCRIPTS.get(algorithm, SCRIPTS["states_sql"])  # a user's copy may name an algorithm of its own
     defaults = json.loads(json.dumps(asdict(script.Args())))
+    if config["format_version"] == 1:
+        defaults |= FORMAT_1_DEFAULTS
     flags = defaults | config["args"]
 
     built_in = f"CTS(size={flags.get('density_size')}, levels={flags.get('density_levels')})"
@@ -46,6 +49,8 @@ def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
     settings |= {"sticky_actions": find_game(str(flags["env_id"]))[1], "script": config["script"]}
     settings |= {"density": config.get("density") or built_in}
     changes = {name: settings[name] for name in sorted(settings) if settings[name] != defaults.get(name)}
+    if config["format_version"] == 1:
+        changes["format"] = 1
 
     known = json.loads(json.dumps(METHODS | PRESETS))
     columns = {name: own for name, (of, own) in known.items() if of == algorithm and own.items() <= settings.items()}

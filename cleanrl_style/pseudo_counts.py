@@ -51,7 +51,7 @@ class Args:
 
 def play(env_id: str, steps: int, seed: int) -> Iterator[tuple[int, Tensor]]:
     """A random policy's states: the game's number, from 1, and the newest frame as uint8 [1, 84, 84]."""
-    with make_env(env_id) as env:
+    with make_env(env_id, fire=False) as env:
         env.action_space.seed(seed)
         game, obs = 1, env.reset(seed=seed)[0]
         for _ in range(steps):

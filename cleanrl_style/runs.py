@@ -12,7 +12,7 @@ from typing import Any
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from rainbow_atari import FORMAT_VERSION, RunError, find_game, load
+from rainbow_atari import FORMAT_1_DEFAULTS, FORMAT_VERSION, RunError, find_game, load
 
 SCRIPTS: dict[str, ModuleType] = {script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari)}
 
@@ -37,8 +37,33 @@ DATA_EFFICIENT = {  # van Hasselt et al. (2019)
     "kernels": (5, 5),
     "strides": (5, 5),
     "hidden_units": 256,
+    "adam_eps": 1.5e-4,
+    "pixel_scale": 1 / 255,  # the paper names none of these three; they are what we have checked against its scores
+    "init": "torch",
+    "fire": False,
 }
-PRESETS: dict[str, tuple[str, dict[str, Any]]] = {"rainbow_data_efficient": ("rainbow", DATA_EFFICIENT)}
+QUICK: dict[str, Any] = {  # about ten minutes on two cores; tuned on Breakout
+    "total_timesteps": 100_000,
+    "checkpoint_frequency": 10_000,
+    "n_step": 5,
+    "learning_rate": 1.5e-4,
+    "channels": (16, 32),
+    "kernels": (8, 4),
+    "strides": (4, 2),
+    "hidden_units": 96,
+}
+STATES_QUICK: dict[str, Any] = {"density_size": 21}
+PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
+    "rainbow_data_efficient": ("rainbow", DATA_EFFICIENT),
+    "rainbow_quick": ("rainbow", QUICK),
+    "states_sql_quick": ("states_sql", QUICK | STATES_QUICK),
+}
+
+
+FORMAT_1_NOTE = "Runs of format 1 have the earlier defaults: " + ", ".join(
+    f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+    for name, value in FORMAT_1_DEFAULTS.items()
+)
 
 
 def read_table(name: str) -> list[dict[str, str]]:
@@ -79,11 +104,14 @@ def load_script(path: Path) -> ModuleType:
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
+    """A run's config. A setting that had no flag in its format has the value that was used then."""
     path = run_dir / "config.json"
     config = load(path)
-    if not isinstance(config, dict) or config.get("format_version") != FORMAT_VERSION:
-        raise RunError(f"{path} is not the config of a run in format {FORMAT_VERSION}")
+    if not isinstance(config, dict) or config.get("format_version") not in (1, FORMAT_VERSION):
+        raise RunError(f"{path} is not the config of a run in format 1 or {FORMAT_VERSION}")
     kinds = {"algorithm": str, "script": str, "script_hashes": list, "finished": bool, "args": dict}
     if wrong := [key for key, kind in kinds.items() if not isinstance(config.get(key), kind)]:
         raise RunError(f"{path} is damaged: it lacks a valid {', '.join(wrong)}")
+    if config["format_version"] == 1:
+        config["args"] = FORMAT_1_DEFAULTS | config["args"]
     return config

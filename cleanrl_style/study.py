@@ -9,7 +9,7 @@ import pandas as pd
 from cleanrl_style import aggregates
 from cleanrl_style.methods import Method, shared_changes
 from cleanrl_style.results import BETA_COLUMNS, ENTROPY_COLUMNS, Result
-from cleanrl_style.runs import baselines, read_table
+from cleanrl_style.runs import FORMAT_1_NOTE, baselines, read_table
 
 BASELINES = {"standard": ("human_random", 0.95), "thesis": ("thesis_human_random", 0.80)}  # a table, and a confidence
 
@@ -70,6 +70,8 @@ class Study:
             ],
         }
         notes += [f"{title}: {', '.join(names)}." for title, names in lists.items() if names]
+        if any("format=1" in method.changes for method in self.methods):
+            notes.append(f"{FORMAT_1_NOTE}. They are never pooled with later runs.")
         if self.baselines_name == "thesis" and "pitfall" in self.games:
             notes.append("The thesis's human and random scores for pitfall are River Raid's. They are used as printed.")
         return notes
@@ -129,7 +131,7 @@ class Study:
 
     def _comparisons(self) -> pd.DataFrame:
         """Each variant of StaTeS-SQL against each other method, and each pair of variants once."""
-        variants = [method for method in self.methods if method.base == "states_sql"]
+        variants = [method for method in self.methods if method.base in ("states_sql", "states_sql_quick")]
         pairs = [(variant, other) for variant in variants for other in self.methods if other not in variants]
         rows = []
         for pair in [*pairs, *combinations(variants, 2)]:

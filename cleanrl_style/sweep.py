@@ -20,8 +20,8 @@ import tyro
 from tqdm import tqdm
 
 from cleanrl_style.cli import run_command, split_flags
-from cleanrl_style.grid import Job, choose_methods, plan
-from cleanrl_style.runs import RunError, game_name, load_script, read_table
+from cleanrl_style.grid import Job, choose_methods, is_format_1, plan
+from cleanrl_style.runs import FORMAT_1_NOTE, RunError, game_name, load_script, read_table
 from cleanrl_style.slurm import Cluster, run_on_slurm
 
 THESIS_GAMES = tuple(dict.fromkeys(row["game"] for row in read_table("thesis_scores")))
@@ -34,8 +34,8 @@ class Args:
     games: tuple[str, ...] = THESIS_GAMES
     """the games"""
     methods: tuple[str, ...] | None = None
-    """by default rainbow, sql_beta_10, sql_beta_100, sql_beta_1000, sql_linear and states_sql. There is also
-    rainbow_data_efficient"""
+    """by default rainbow, sql_beta_10, sql_beta_100, sql_beta_1000, sql_linear and states_sql. There are also
+    states_sql_quick, rainbow_quick and rainbow_data_efficient"""
     seeds: tuple[int, ...] = (1, 2, 3, 4, 5)
     """the seeds"""
     vary: tyro.conf.UseAppendAction[list[tuple[str, ...]]] = field(default_factory=list)
@@ -125,6 +125,9 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
     if args.dry_run:
         print(*jobs, sep="\n")
     print(f"{len(planned)} run(s) in {runs_dir}: {len(planned) - len(jobs)} finished, {len(jobs)} to go.", flush=True)
+    if old := sum(is_format_1(job.run_dir) for job in planned):
+        print(f"{FORMAT_1_NOTE}. {old} of these run(s) keep them, and any that has yet to begin takes its script's.")
+        print("For today's defaults throughout, choose another --runs-dir.")
     if not jobs:
         return []
     workers = min(args.workers or (len(jobs) if args.slurm else 1), len(jobs))

@@ -13,7 +13,7 @@ from torch import nn
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from states_sql_atari import Agent, Batch, NoisyLinear, QNetwork, soft_target, to_pixels
+from states_sql_atari import Agent, Batch, NoisyLinear, QNetwork, soft_target
 
 
 def random_batch(size=8):
@@ -33,7 +33,7 @@ def plain_forward(network, obs, args):
     def stream(layers, outputs):
         return linear(layers[2], linear(layers[0], features).relu()).view(len(obs), outputs, -1)
 
-    features = network.torso(obs / 255).permute(0, 2, 3, 1).reshape(len(obs), -1)
+    features = network.torso(obs * args.pixel_scale).permute(0, 2, 3, 1).reshape(len(obs), -1)
     out = stream(network.advantage, 3)
     if args.dueling:
         out = stream(network.value, 1) + out - out.mean(1, keepdim=True)
@@ -44,10 +44,11 @@ def plain_forward(network, obs, args):
 def test_updates_equal_a_plain_version(double, dueling, noisy, distributional):
     parts = {"double": double, "dueling": dueling, "noisy": noisy, "distributional": distributional}
     args = tiny(states_sql_atari, channels=(4, 5), kernels=(8, 4), strides=(8, 2), learning_rate=1e-3, **parts)
+    args.pixel_scale, args.adam_eps = 0.002, 2e-4
     agent = Agent(args, 3, CPU)
     agent.target.load_state_dict(QNetwork(args, 3).state_dict())
     twin = copy.deepcopy(agent).to(memory_format=torch.contiguous_format)
-    optimizer, norms = torch.optim.Adam(twin.online.parameters(), 1e-3, eps=1.5e-4), []
+    optimizer, norms = torch.optim.Adam(twin.online.parameters(), 1e-3, eps=2e-4), []
     for scale in 0.1, 1000, 0.1:
         batch, beta = random_batch(), torch.rand(8) * 30
         batch.weights.mul_(scale)
@@ -84,6 +85,20 @@ def test_the_default_network_is_the_thesiss():
     shapes = {name: tuple(p.shape) for name, p in QNetwork(states_sql_atari.Args(), 4).named_parameters()}
     assert [shapes[f"torso.{i}.weight"] for i in (0, 2, 4)] == [(32, 4, 8, 8), (32, 32, 4, 4), (64, 32, 3, 3)]
     assert (shapes["value.0.weight"], shapes["advantage.2.weight"]) == ((512, 3136), (4 * 51, 512))
+
+
+@pytest.mark.parametrize("noisy", [True, False])
+@pytest.mark.parametrize("init", ["glorot", "torch"])
+def test_the_first_weights_are_uniform_within_their_bound(init, noisy):
+    network = QNetwork(states_sql_atari.Args(init=init, noisy=noisy), 4)
+    layers = [layer for layer in network.modules() if hasattr(layer, "weight")]
+    assert len(layers) == 7
+    for layer in layers:
+        fan_in, fan_out = layer.weight[0].numel(), layer.weight[:, 0].numel()
+        bound = math.sqrt(6 / (fan_in + fan_out) if init == "glorot" else 1 / fan_in)
+        assert layer.weight.abs().max().item() == pytest.approx(bound, rel=0.01)
+        assert layer.weight.std().item() == pytest.approx(bound / math.sqrt(3), rel=0.03)
+        assert layer.bias.any() == (init == "torch")
 
 
 class TwoCorridors(gym.Env):
@@ -151,6 +166,8 @@ def test_each_agent_learns_the_known_values(script, settings, betas, distributio
         "learning_rate": 6e-3 if distributional else 2e-3,
         "hidden_units": 64,
         "channels": (8,),
+        "pixel_scale": 1 / 255,  # these two suit the large learning rate
+        "adam_eps": 1.5e-4,
     }
     args = tiny(script, tmp_path, batch_size=16, n_atoms=21, v_min=-2.5, v_max=2.5, noise_std=0.01, **settings)
     script.train(args, CorridorCounts()) if script is states_sql_atari else script.train(args)
@@ -158,7 +175,7 @@ def test_each_agent_learns_the_known_values(script, settings, betas, distributio
     network = script.QNetwork(args, 2).eval()
     network.load_state_dict(weights(tmp_path))
     states = torch.from_numpy(np.stack([TwoCorridors.picture(state) for state in range(6)]))
-    q = network.q_values(network(to_pixels(states))).detach().view(2, 3, 2)
+    q = network.q_values(network(states)).detach().view(2, 3, 2)
     last = np.array([math.log(math.cosh(beta)) / beta for beta in betas] if betas else [1, 1])[:, None].repeat(2, 1)
     np.testing.assert_allclose(q[:, 2], [last_rewards] * 2, atol=0.05)
     np.testing.assert_allclose(q[:, 0], 0.5 + 0.9 * (0.5 + 0.9 * last), atol=0.07)

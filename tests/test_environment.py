@@ -32,7 +32,7 @@ def test_an_unknown_game_gets_the_nearest(name, nearest):
 
 @pytest.mark.parametrize("name, sticky", [("breakout", 0), ("Breakout-v4", 0), ("ALE/Breakout-v5", 0.25)])
 def test_a_step_is_four_frames_and_only_v5_is_sticky(name, sticky):
-    env = make_env(name)
+    env = make_env(name, fire=False)
     env.reset(seed=0)
     noops = env.unwrapped.ale.getEpisodeFrameNumber()
     env.step(1)
@@ -41,7 +41,7 @@ def test_a_step_is_four_frames_and_only_v5_is_sticky(name, sticky):
 
 
 def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life():
-    ours, rng = make_env("Breakout"), np.random.default_rng(0)
+    ours, rng = make_env("Breakout", fire=False), np.random.default_rng(0)
     theirs = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4")), 4)
     np.testing.assert_array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0])
     lost, total, over = 0, 0, False
@@ -51,6 +51,61 @@ def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life():
         assert (reward, over) == (their_reward, their_over) and (over or np.array_equal(obs, their_obs))
         lost, total = lost + info["life_lost"], total + reward
     assert lost == 5 and info["episode"]["r"] == total
+
+
+def play(env, action):
+    """Every step's results in one game."""
+    env.reset(seed=0)
+    steps = [env.step(action)]
+    while "episode" not in steps[-1][4]:
+        steps.append(env.step(action))
+    return steps
+
+
+@pytest.mark.parametrize("fire", [True, False])
+def test_breakout_serves_every_ball_to_an_agent_that_never_fires(fire):
+    steps = play(make_env("Breakout", 2000, fire), 0)
+    assert sum(info["life_lost"] for *_, info in steps) == 5 * fire
+    assert steps[-1][2:4] == (fire, not fire)
+
+
+def test_a_serve_is_the_fire_that_an_agent_would_press_but_adds_no_step_or_frame():
+    ours, by_hand, rng = make_env("Breakout"), make_env("Breakout", fire=False), np.random.default_rng(0)
+    obs, info, steps = ours.reset(seed=0)[0], {}, 0
+    by_hand.reset(seed=0)
+    np.testing.assert_array_equal(obs, by_hand.step(1)[0][[-1] * 4])
+    while "episode" not in info:
+        next_obs, reward, over, _, info = ours.step(action := rng.integers(4))
+        expected = by_hand.step(action)
+        assert (reward, over, info["life_lost"]) == (expected[1], expected[2], expected[4]["life_lost"])
+        expected = by_hand.step(1) if info["life_lost"] and not over else expected
+        np.testing.assert_array_equal(next_obs, [*obs[1:], expected[0][-1]])
+        obs, steps = next_obs, steps + 1
+    assert info["episode"]["l"] == steps == expected[4]["episode"]["l"] - 5
+
+
+def test_a_reward_earned_in_a_serve_counts():
+    emulator = gym.make("ALE/Breakout-v5", frameskip=1, obs_type="grayscale").unwrapped
+    paid_for_every_frame = gym.wrappers.TransformReward(emulator, lambda _: 1)
+    steps = play(gym.wrappers.RecordEpisodeStatistics(rainbow_atari.AtariStack(paid_for_every_frame, True)), 0)
+    rewards = [reward for _, reward, *_ in steps]
+    assert rewards[:-1] == [8, *(8 if info["life_lost"] else 4 for *_, info in steps[1:-1])]
+    assert steps[-1][4]["episode"]["r"] == sum(rewards) > 4 * len(steps) + 16
+
+
+@pytest.mark.parametrize("game", ["Asterix", "Freeway"])  # action 1 is UP in both
+def test_a_game_without_fire_is_unharmed(game):
+    with_fire, without = (play(make_env(game, 4000, fire), 2) for fire in (True, False))
+    np.testing.assert_equal([step[:4] for step in with_fire], [step[:4] for step in without])
+    assert any(info["life_lost"] for *_, info in with_fire) == (game == "Asterix")
+
+
+def test_a_game_may_be_cut_at_any_frame_of_a_serve():
+    env = make_env("Breakout")
+    end_of_serve = next(info for *_, info in play(env, 0) if info["life_lost"])["episode_frame_number"]
+    for limit in *range(31, 35), *range(end_of_serve - 5, end_of_serve + 1):
+        *_, terminated, truncated, info = play(make_env("Breakout", limit), 0)[-1]
+        assert (terminated, truncated, info["episode_frame_number"]) == (False, True, limit)
 
 
 @pytest.mark.parametrize("extra", range(4))

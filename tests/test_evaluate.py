@@ -31,7 +31,8 @@ def test_any_agent_plays_with_its_saved_weights(script, changes, tmp_path):
     assert not any(module.training for module in agent.modules())
 
 
-def test_a_policy_that_never_fires_stops_at_the_frame_limit(run_dir, monkeypatch):
+def test_a_policy_that_never_fires_stops_at_the_frame_limit(tmp_path, monkeypatch):
+    run_dir = rainbow_atari.train(tiny(rainbow_atari, tmp_path, total_timesteps=44, fire=False))
     monkeypatch.setattr(rainbow_atari.Agent, "act", lambda *_: 0)
     assert evaluate(Args(run_dir, episodes=1, epsilon=0, max_episode_frames=2000)) == [0]
     assert 492 <= rows(run_dir / "evaluation.csv")[0]["episodic_length"] <= 500

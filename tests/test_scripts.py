@@ -68,7 +68,7 @@ def test_the_scripts_differ_only_in_their_method(first, second, own, marker):
 def test_the_defaults_are_the_thesiss(script):
     expected = {"total_timesteps": 500_000, "gamma": 0.99, "learning_rate": 6.25e-5, "buffer_size": 1_000_000}
     expected |= {"batch_size": 32, "noise_std": 0.5, "n_atoms": 51, "v_min": -10, "v_max": 10, "strides": (4, 2, 1)}
-    expected |= {"learning_starts": 20_000, "train_frequency": 4, "target_network_frequency": 8_000}
+    expected |= {"train_frequency": 4, "channels": (32, 32, 64), "kernels": (8, 4, 3), "hidden_units": 512}
     expected |= {"n_step": 4 if script is rainbow_atari else 1, "max_episode_frames": 108_000}
     expected |= {"kappa": 0.01, "beta_min": 1e-7, "density_size": 42} if script is states_sql_atari else {}
     assert expected.items() <= asdict(script.Args()).items()
@@ -83,7 +83,7 @@ def test_a_script_runs_alone_in_an_empty_folder(script, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     (run_dir,) = (tmp_path / "runs").iterdir()
     games = [game["episodic_return"] for game in rows(run_dir / "episodes.csv") if game["global_step"] > 360]
-    *_, progress, score, place = result.stdout.splitlines()
+    *_, progress, score, _, place = result.stdout.splitlines()
     assert re.search(r"400/400 \[.*<.*step/s, return ", progress) and "\r" not in result.stdout
     assert score.startswith(f"Score: {np.mean(games):.2f}") and place.endswith(f"runs/{run_dir.name}")
     saved = config(run_dir)
@@ -134,11 +134,11 @@ BAD_FLAGS = """
     --batch-size 0 | --train-frequency 0 | --target-network-frequency 0 | --checkpoint-frequency -5 | --n-atoms 1
     --v-min 10 | --v-max nan | --noise-std -1 | --prioritized-replay-alpha -1 | --prioritized-replay-beta 2
     --start-e 0.5 | --end-e 2 --no-noisy | --end-e 0.5 --start-e 0.1 --no-noisy | --exploration-fraction nan --no-noisy
-    --learning-starts 500000 | --total-timesteps 20003 | --learning-starts 3 --n-step 5 | --buffer-size 31
+    --learning-starts 500000 | --total-timesteps 2003 | --learning-starts 3 --n-step 5 | --buffer-size 31
     --buffer-size 40 --n-step 50 | --channels 32 64 | --channels 32 0 64 | --strides 4 2 0 | --kernels 85 4 3
     --strides 20 20 1 | --channels --kernels --strides | --hidden-units 0 | --max-episode-frames 30
     --buffer-size 9000000000 --total-timesteps 9000000000 | --seed 99999999999999999999999 | --env-id CartPole-v1
-    --strides 1 1 1 --channels 1 1 16000 --hidden-units 16000
+    --strides 1 1 1 --channels 1 1 16000 --hidden-units 16000 | --adam-eps 0 | --pixel-scale 0 | --pixel-scale nan
 """
 BAD_SQL = "--beta 0 | --beta 1e39 | --kappa 0 --schedule linear | --kappa 1 | --beta 1 --schedule linear"
 BAD_STATES = """--kappa -1 | --kappa nan | --beta-min 0 | --density-size 0 | --density-size 85 | --density-levels 1
@@ -179,10 +179,8 @@ def test_wandb_holds_the_same_metrics_and_config_as_the_files(tmp_path):
     history = [wandb_values(record.history.item) for record in records if record.HasField("history")]
     history = [{name: value for name, value in row.items() if name[0] != "_"} for row in history]
     assert [row for row in history if "charts/SPS" in row] == rows(tmp_path / "metrics.csv")
-    games = [
-        (r["global_step"], r["charts/episodic_return"], r["charts/episodic_length"]) for r in history if len(r) == 3
-    ]
-    assert games == [tuple(game.values()) for game in rows(tmp_path / "episodes.csv")] != []
+    games = [{name.removeprefix("charts/"): value for name, value in row.items()} for row in history if "cut" in row]
+    assert games == rows(tmp_path / "episodes.csv") != [] and "charts/episodic_return" in history[0]
     temperature = {f"temperature/{name}" for name in ("beta_p10", "beta_p50", "beta_p90", "entropy", "pseudo_count")}
     assert {"losses/td_loss", "losses/q_values", *temperature} < history[-1].keys()
 

@@ -20,7 +20,7 @@ from cleanrl_style import slurm, sweep
 from cleanrl_style.cli import split_flags
 from cleanrl_style.grid import choose_methods, plan
 from cleanrl_style.methods import identify
-from cleanrl_style.runs import METHODS, RunError
+from cleanrl_style.runs import METHODS, PRESETS, RunError
 
 TINY = shlex.join(tiny_flags(rainbow_atari))
 
@@ -55,11 +55,11 @@ def test_the_default_is_the_thesiss_table(capsys):
 
 
 def test_the_report_knows_each_method_by_its_name(capsys):
-    names = [*METHODS, "rainbow_data_efficient"]
+    names = [*METHODS, *PRESETS]
     for name, (_, script, args) in zip(
         names, dry_run(f"--games pong --seeds 1 --methods {' '.join(names)}", capsys), strict=True
     ):
-        written = script.Run(args, None, None, {}).config
+        written = script.Run(args, None, script.Replay(1, 1, 1, 0, torch.device("cpu")), {}).config
         assert identify(written)[0].label() == name
 
 

@@ -21,6 +21,11 @@ CHANGES = {  # another value for every setting
     "total_timesteps": 124,
     "n_step": 2,
     "learning_rate": 1e-3,
+    "adam_eps": 1e-4,
+    "pixel_scale": 0.1,
+    "init": "torch",
+    "fire": False,
+    "noisy_epsilon": True,
     "gamma": 0.5,
     "buffer_size": 50,
     "batch_size": 9,
@@ -166,11 +171,12 @@ def test_the_importance_exponent_grows_to_one_and_priorities_are_the_errors(tmp_
     assert priorities == errors
 
 
-def test_epsilon_falls_over_its_share_of_the_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("exploring", [{"noisy": False}, {"noisy_epsilon": True}])
+def test_epsilon_falls_over_its_share_of_the_run(exploring, tmp_path, monkeypatch):
     steps = spy(monkeypatch, Replay, "add", lambda *_: None)
     greedy = spy(monkeypatch, Agent, "act", lambda *_: len(steps))
     settings = {"total_timesteps": 800, "learning_starts": 796, "exploration_fraction": 0.5, "end_e": 0.0}
-    train(tiny(states_sql_atari, tmp_path, noisy=False, **settings))
+    train(tiny(states_sql_atari, tmp_path, **exploring, **settings))
     np.testing.assert_allclose(np.bincount(np.array(greedy) // 200), [50, 150, 200, 200], atol=20)
     assert greedy[-400:] == list(range(400, 800))
 
@@ -182,14 +188,15 @@ def test_replay_gets_clipped_rewards_and_lost_lives_and_the_log_whole_games(tmp_
     game = rows(tmp_path / "episodes.csv")[0]
     rewards, terminal, ends_game = np.array(added[: int(game["global_step"])]).T
     assert game["episodic_length"] == game["global_step"] and game["episodic_return"] == 50 * rewards.sum() > 0
-    assert (terminal.sum(), ends_game.sum(), terminal[-1], ends_game[-1]) == (3, 1, 1, 1)
+    assert (terminal.sum(), ends_game.sum(), terminal[-1], ends_game[-1]) == (3, 1, 1, 1) and not game["cut"]
 
 
-def test_cut_games_are_logged_and_bootstrap(tmp_path, monkeypatch):
+def test_cut_games_are_logged_and_bootstrap(tmp_path, monkeypatch, capsys):
     added = spy(monkeypatch, Replay, "add", lambda *arguments: arguments[-2:])
     train(tiny(states_sql_atari, tmp_path, env_id="Freeway"))
     ends = [game["global_step"] for game in rows(tmp_path / "episodes.csv")]
     assert len(ends) == 3 and added == [(False, step in ends) for step in range(1, 121)]
+    assert "The frame limit cut 3 of the run's 3 game(s)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("distributional", [True, False])

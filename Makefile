@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 unexport ARGS
 
-.PHONY: train results test test-install test-slurm gpu-check
+.PHONY: train results test test-slow test-install test-slurm gpu-check
 
 # About ten minutes on two cores. Flags in ARGS come last, so they win.
 train: .venv/installed
@@ -20,17 +20,21 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
+# Generated code, and the GPU's checks on the CPU. It needs a C++ compiler.
+test-slow: .venv/installed
+	$(BIN)/pytest --quiet --numprocesses 2 tests/slow
+
 # Installs a wheel and the git repository, each in a new environment, and runs their commands.
 test-install: .venv/installed
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install tests/slow
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
 test-slurm: .venv/installed
-	tests/one_node_slurm.sh $(BIN)/pytest -m slurm
+	tests/slow/one_node_slurm.sh $(BIN)/pytest -m slurm tests/slow
 
 # Tests the CUDA path against the CPU and times it. The results are added to gpu-check.txt.
 gpu-check: .venv/installed
-	tests/gpu_check.sh $(BIN)/python gpu-check.txt
+	tests/slow/gpu_check.sh $(BIN)/python gpu-check.txt
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

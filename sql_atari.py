@@ -1,21 +1,19 @@
-"""Soft Q-learning on Atari, with a fixed or linear β: a baseline of StaTeS-SQL (Dailin Hu, MSc thesis, 2022).
+"""Soft Q-learning on Atari, with one β for all states: a constant, or κ·t at step t.
 
 Q-learning bootstraps from max Q(s′), which trusts estimates that may be noise. Soft Q-learning bootstraps from
-mellowmax(Q(s′), β), which runs from the mean of Q to its maximum as β grows. Here all states share one β:
+mellowmax(Q(s′), β), which runs from the mean of Q to its maximum as β grows. β shapes the target, and never the
+acting. The rest is Rainbow with 1-step returns.
 
-    β = a constant,  or β = κ·t at step t.
-
-The rest is Rainbow with 1-step returns. Equation numbers are the thesis's. This is an independent implementation.
-
-    pip install torch gymnasium ale-py opencv-python-headless numpy tyro tqdm wandb
     python sql_atari.py --env-id Breakout --beta 10 --run-dir runs/breakout    # run it again to resume
     python sql_atari.py --schedule linear --kappa 0.01
+
+An independent implementation of Dailin Hu's MSc thesis, StaTeS-SQL (UC Irvine, 2022), whose equation numbers it cites.
+It needs: pip install torch gymnasium ale-py opencv-python-headless numpy tyro pydantic filelock tqdm wandb
 """
 
 import copy
 import csv
 import difflib
-import fcntl
 import gc
 import hashlib
 import json
@@ -33,20 +31,29 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import ale_py
 import cv2
+import filelock
 import gymnasium as gym
 import numpy as np
 import torch
 import torch.nn.functional as F
 import tyro
+from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 ALGORITHM = "sql"
+SCRIPT = Path(globals().get("__file__", "notebook"))
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(ge=1e-10, le=1e20)]
+NonNegative = Annotated[float, Field(ge=0, le=1e20)]
+Steps = Annotated[int, Field(ge=1, lt=2**63)]
+Size = Annotated[int, Field(ge=1, le=2**14)]
 
 
 @dataclass
@@ -54,51 +61,51 @@ class Args:
     """Periods and lengths are in agent steps of four frames, unless a name says frames."""
 
     env_id: str = "BreakoutNoFrameskip-v4"  # the game: Breakout, bank_heist, or ALE/Breakout-v5 for sticky actions
-    seed: int = 1  # seeds the weights, the noise, replay and the emulator
-    total_timesteps: int = 500_000  # the length of the run
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1  # seeds the weights, the noise, replay and the emulator
+    total_timesteps: Steps = 500_000  # the length of the run
 
     schedule: Literal["fixed", "linear"] = "fixed"  # how β depends on the step
-    beta: float = 100.0  # with --schedule fixed: β
-    kappa: float = 0.01  # with --schedule linear: κ, the growth of β with each step
+    beta: Positive = 100.0  # with --schedule fixed: β
+    kappa: Positive = 0.01  # with --schedule linear: κ, the growth of β with each step
     relative_entropy: bool = True  # shift atoms by (H − log|A|)/β; off, by H/β as the thesis prints it
 
-    n_step: int = 1  # rewards summed before bootstrapping
+    n_step: Steps = 1  # rewards summed before bootstrapping
     double: bool = True  # the online network chooses the next action, and the target network values it
     dueling: bool = True  # separate value and advantage streams
     noisy: bool = True  # explore with noisy layers; off, with ε-greedy
     prioritized: bool = True  # replay transitions by their error; off, uniformly
     distributional: bool = True  # learn a distribution of returns; off, its mean under squared loss
 
-    learning_rate: float = 6.25e-5  # Adam's step size
-    adam_eps: float = 1e-8  # Adam's ε; a weight whose gradients stay far below it hardly moves
-    gamma: float = 0.99  # the discount factor
-    buffer_size: int = 1_000_000  # the most transitions that replay holds, at 7 kB each
-    batch_size: int = 32  # transitions in an update
-    learning_starts: int = 2_000  # steps played before the first update
-    train_frequency: int = 4  # steps between updates, and between draws of the noise
-    target_network_frequency: int = 500  # steps between copies to the target network
-    pixel_scale: float = 1.0  # multiplies the pixels, which run from 0 to 255
+    learning_rate: Positive = 6.25e-5  # Adam's step size
+    adam_eps: Positive = 1e-8  # Adam's ε; a weight whose gradients stay far below it hardly moves
+    gamma: Share = 0.99  # the discount factor
+    buffer_size: Steps = 1_000_000  # the most transitions that replay holds, at 7 kB each
+    batch_size: Size = 32  # transitions in an update
+    learning_starts: Annotated[int, Field(ge=0)] = 2_000  # steps played before the first update
+    train_frequency: Steps = 4  # steps between updates, and between draws of the noise
+    target_network_frequency: Steps = 500  # steps between copies to the target network
+    pixel_scale: Positive = 1.0  # multiplies the pixels, which run from 0 to 255
     init: Literal["glorot", "torch"] = "glorot"  # the first weights: Glorot-uniform with zero biases, or torch's own
-    channels: tuple[int, ...] = (32, 32, 64)  # each convolution's output channels
-    kernels: tuple[int, ...] = (8, 4, 3)  # each convolution's kernel size
-    strides: tuple[int, ...] = (4, 2, 1)  # each convolution's stride
-    hidden_units: int = 512  # the width of each stream's hidden layer
-    noise_std: float = 0.5  # noisy: σ₀, the initial scale of the noise
-    n_atoms: int = 51  # distributional: the number of atoms
-    v_min: float = -10.0  # distributional: the lowest atom
-    v_max: float = 10.0  # distributional: the highest atom
-    prioritized_replay_alpha: float = 0.5  # prioritized: the priority exponent
-    prioritized_replay_beta: float = 0.4  # prioritized: the first importance exponent, which grows to 1
+    channels: tuple[Size, ...] = (32, 32, 64)  # each convolution's output channels
+    kernels: tuple[Size, ...] = (8, 4, 3)  # each convolution's kernel size
+    strides: tuple[Size, ...] = (4, 2, 1)  # each convolution's stride
+    hidden_units: Size = 512  # the width of each stream's hidden layer
+    noise_std: NonNegative = 0.5  # noisy: σ₀, the initial scale of the noise
+    n_atoms: Annotated[int, Field(ge=2, le=1024)] = 51  # distributional: the number of atoms
+    v_min: Annotated[float, Field(ge=-1e20)] = -10.0  # distributional: the lowest atom
+    v_max: Annotated[float, Field(le=1e20)] = 10.0  # distributional: the highest atom
+    prioritized_replay_alpha: Share = 0.5  # prioritized: the priority exponent
+    prioritized_replay_beta: Share = 0.4  # prioritized: the first importance exponent, which grows to 1
     noisy_epsilon: bool = False  # noisy: explore with ε-greedy as well
-    start_e: float = 1.0  # ε-greedy: the first ε
-    end_e: float = 0.01  # ε-greedy: the last ε
-    exploration_fraction: float = 0.1  # ε-greedy: the share of the run over which ε falls
+    start_e: Share = 1.0  # ε-greedy: the first ε
+    end_e: Share = 0.01  # ε-greedy: the last ε
+    exploration_fraction: Share = 0.1  # ε-greedy: the share of the run over which ε falls
     fire: bool = True  # press FIRE for the agent at a game's start and after a lost life, in games that have it
-    max_episode_frames: int = 108_000  # a game is cut after this many frames
+    max_episode_frames: Annotated[int, Field(gt=30, lt=2**31)] = 108_000  # a game is cut after this many frames
 
-    run_dir: str | None = None  # where the run's files go, or the run to continue; by default a new folder in runs/
-    checkpoint_frequency: int = 25_000  # save, and reseed the emulator, at the first game end after each such interval
-    exp_name: str = Path(__file__).stem  # part of the run's name
+    run_dir: str | Path | None = None  # where the run's files go, or the run to continue; by default a new one in runs/
+    checkpoint_frequency: Steps = 25_000  # save, and reseed, at the first game end after each such interval
+    exp_name: str = SCRIPT.stem  # part of the run's name
     cuda: bool = True  # use a GPU if there is one
     compile: bool = False  # use torch.compile, and on a GPU CUDA graphs: see `CudaGraph` before you edit `Agent`
     torch_deterministic: bool = True  # keep cuDNN to its deterministic algorithms
@@ -129,25 +136,28 @@ def soft_policy(q: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def soft_target(
-    next_q: Tensor,  # [B, A]: the Q(s′) that chooses the next action
-    next_values: Tensor,  # the target network at s′: probabilities [B, A, N] on `support`, or Q [B, A] if that is None
-    rewards: Tensor,  # [B]
-    discounts: Tensor,  # [B]: 0 where the bootstrap ends
-    support: Tensor | None,  # [N]
+    choosing_q: Tensor,  # [B, A]: Q(s′) of the network that chooses the next action
+    target_values: Tensor,  # the target network at s′: probabilities [B, A, N] on `support`, or Q [B, A] without one
+    rewards: Tensor,  # [B]: R
+    discounts: Tensor,  # [B]: d, which is 0 where the bootstrap ends
+    support: Tensor | None,  # [N]: the atoms z
     beta: Tensor,  # [B]
     relative_entropy: bool = True,
 ) -> Tensor:
-    """The target for (s, a), as probabilities [B, N] or a value [B] (Chapter 6).
+    """R + d·mellowmax(Q(s′), β), as a value [B] or as probabilities [B, N] (Chapter 6).
 
-    Its mean is R + d·mellowmax(next_q, β) if both inputs come from one network (--no-double) and no atom is clipped.
+    Mellowmax is the mean of Q under π, plus a shift of (H − log|A|)/β. Written so, it carries over to double
+    Q-learning, where one network gives π and the other the values, and to a distribution, whose atoms all shift.
     """
-    policy, entropy = soft_policy(next_q, beta)
-    # mellowmax − Σπ·Q equals (H − log|A|)/β, and stays accurate at small β. The thesis prints H/β.
-    shift = mellowmax(next_q, beta) - (policy * next_q).sum(1) if relative_entropy else entropy / beta
-    next_value = torch.einsum("ba,ba...->b...", policy, next_values)  # the mean under π
+    policy, entropy = soft_policy(choosing_q, beta)
+    shift = mellowmax(choosing_q, beta) - (policy * choosing_q).sum(1)  # accurate at small β, as H − log|A| is not
+    if not relative_entropy:
+        shift = entropy / beta  # as the thesis prints it
     if support is None:
-        return rewards + discounts * (next_value + shift)
-    return project(rewards[:, None] + discounts[:, None] * (support + shift[:, None]), next_value, support)
+        mean_q = torch.einsum("ba,ba->b", policy, target_values)
+        return rewards + discounts * (mean_q + shift)
+    mixture = torch.einsum("ba,ban->bn", policy, target_values)
+    return project(rewards[:, None] + discounts[:, None] * (support + shift[:, None]), mixture, support)
 
 
 def project(atoms: Tensor, probs: Tensor, support: Tensor) -> Tensor:
@@ -160,8 +170,9 @@ def project(atoms: Tensor, probs: Tensor, support: Tensor) -> Tensor:
 
 def temperature_metrics(next_q: Tensor, beta: Tensor) -> dict[str, Tensor]:
     """The batch's β, and how soft it makes the target: an entropy of 1 is the mean of Q, and 0 its maximum."""
+    _, entropy = soft_policy(next_q, beta)
     metrics = {f"temperature/beta_p{percent}": beta.quantile(percent / 100) for percent in (10, 50, 90)}
-    return metrics | {"temperature/entropy": soft_policy(next_q, beta)[1].mean() / math.log(next_q.shape[1])}
+    return metrics | {"temperature/entropy": entropy.mean() / math.log(next_q.shape[1])}
 
 
 # ---- The environment ----
@@ -220,13 +231,18 @@ class AtariStack(gym.Wrapper):
         return cv2.resize(steady, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
+def has_sticky_actions(env_id: str) -> bool:
+    """As in gymnasium, v0 and v5 ids have them, and ALE/Breakout is v5. The thesis's v4 and a bare name do not."""
+    typed = env_id.strip().lower()
+    return typed.endswith(("v0", "v5")) or (typed.startswith("ale") and not typed.endswith("v4"))
+
+
 def make_env(env_id: str, max_episode_frames: int = 108_000, fire: bool = True) -> gym.Env:
-    game, sticky = find_game(env_id)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     env = gym.make(
-        f"ALE/{game}-v5",
+        f"ALE/{find_game(env_id)}-v5",
         frameskip=1,  # AtariStack skips the frames
-        repeat_action_probability=0.25 if sticky else 0.0,
+        repeat_action_probability=0.25 if has_sticky_actions(env_id) else 0.0,
         max_num_frames_per_episode=max_episode_frames,
         obs_type="grayscale",
     )
@@ -251,14 +267,16 @@ class NoisyLinear(nn.Linear):
 
     def draw_noise(self) -> None:
         for noise in self.noise_in, self.noise_out:
-            noise.normal_().copy_(noise.sign() * noise.abs().sqrt())  # f(ε)
+            normal = torch.randn_like(noise)
+            noise.copy_(normal.sign() * normal.abs().sqrt())  # f(ε)
 
     def forward(self, x: Tensor) -> Tensor:
         # The noise scales the activations, so no noisy matrix is built. On a CPU, W·xᵀ is twice as fast as x·Wᵀ.
-        y = (self.weight @ x.T).T + self.bias
-        if self.training:
-            y = y.addcmul((self.weight_sigma @ (x * self.noise_in).T).T + self.bias_sigma, self.noise_out)
-        return y
+        mean = (self.weight @ x.T).T + self.bias
+        if not self.training:
+            return mean
+        spread = (self.weight_sigma @ (x * self.noise_in).T).T + self.bias_sigma
+        return mean.addcmul(spread, self.noise_out)  # mean + spread·f(ε_out)
 
 
 class QNetwork(nn.Module):
@@ -270,8 +288,8 @@ class QNetwork(nn.Module):
         super().__init__()
         self.pixel_scale = args.pixel_scale
         self.torso = nn.Sequential()
-        for shape in zip((STACK, *args.channels), args.channels, args.kernels, args.strides):
-            self.torso.extend([nn.Conv2d(*shape), nn.ReLU(inplace=True)])
+        for inputs, outputs, kernel, stride in zip((STACK, *args.channels), args.channels, args.kernels, args.strides):
+            self.torso.extend([nn.Conv2d(inputs, outputs, kernel, stride), nn.ReLU(inplace=True)])
         features = self.torso(torch.zeros(1, STACK, SIDE, SIDE)).numel()
         self.torso.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.n_atoms = args.n_atoms if args.distributional else 1
@@ -292,11 +310,9 @@ class QNetwork(nn.Module):
                 nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, obs: Tensor) -> Tensor:
-        pixels = obs.to(
-            torch.float32, memory_format=torch.channels_last
-        )  # the layout in which convolutions are fastest
+        pixels = obs.to(torch.float32, memory_format=torch.channels_last, copy=True)  # the fastest layout
         if self.pixel_scale != 1:
-            pixels = pixels * self.pixel_scale
+            pixels *= self.pixel_scale
         features = self.torso(pixels).permute(0, 2, 3, 1).flatten(1)  # in memory order, so without a copy
         out = self.advantage(features).unflatten(1, (-1, self.n_atoms))  # [B, A, N]
         if self.value is not None:
@@ -329,6 +345,7 @@ class Replay:
     """
 
     BLOCK = 256
+    ARRAYS = "rows", "priorities", "block_sums"
     ROW = np.dtype(
         [(name, np.int64) for name in ("game_start", "step", "next_step", "action")]
         + [("reward", np.float64), ("discount", np.float64), ("ends_game", np.bool_)]
@@ -336,13 +353,15 @@ class Replay:
 
     def __init__(self, capacity: int, n_step: int, gamma: float, alpha: float, device: torch.device) -> None:
         self.capacity, self.n_step, self.gamma, self.alpha, self.device = capacity, n_step, gamma, alpha, device
+        print(f"Replay takes {capacity * SIDE**2 / 1e9:.1f} GB of memory, which --buffer-size limits", flush=True)
+        self.frames = np.full((capacity + STACK, SIDE, SIDE), 0, np.uint8)  # unlike np.zeros, this claims it at once
         self.rows = np.zeros(capacity, self.ROW)
-        self.frames = np.zeros((capacity + STACK, SIDE, SIDE), np.uint8)
         self.last_frames: dict[int, Tensor] = {}  # by the step that they follow
         self.priorities = np.zeros((math.ceil(capacity / self.BLOCK), self.BLOCK))
         self.block_sums = np.zeros(len(self.priorities))
         self.max_priority = 1.0
         self.steps = self.game_start = self.ready = 0  # the rows from `ready` on still lack rewards
+        self.saved_frames: dict[int, int] = {}  # each file's first step, and its end
 
     def add(
         self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminal: bool, ends_game: bool
@@ -350,19 +369,25 @@ class Replay:
         """Store the next step. `terminal` ends the bootstrap, and `ends_game` the frame stack."""
         t = self.steps
         self.steps += 1
-        self.frames[t % len(self.frames)], self.frames[self.steps % len(self.frames)] = obs[-1], next_obs[-1]
-        self.last_frames.pop(self.steps - self.capacity, None)
+        self.frames[t % len(self.frames)] = obs[-1]
+        self.frames[(t + 1) % len(self.frames)] = next_obs[-1]
         self.rows[t % self.capacity] = (self.game_start, t, t, action, 0.0, 1.0, False)
+        self.last_frames.pop(self.steps - self.capacity, None)
         if ends_game:
-            self.game_start, self.last_frames[self.steps] = self.steps, torch.tensor(next_obs[-1])
+            self.last_frames[self.steps] = torch.tensor(next_obs[-1])
+            self.game_start = self.steps
 
         slots = np.arange(self.ready, self.steps) % self.capacity  # the rows that this reward belongs to (6.1)
         self.rows["reward"][slots] += self.rows["discount"][slots] * reward
         self.rows["discount"][slots] *= 0.0 if terminal else self.gamma
-        self.rows["next_step"][slots], self.rows["ends_game"][slots] = self.steps, ends_game
-        complete = len(slots) if terminal or ends_game else int(len(slots) == self.n_step)
-        self._store_priorities(slots, np.where(np.arange(len(slots)) < complete, self.max_priority**self.alpha, 0.0))
-        self.ready += complete
+        self.rows["next_step"][slots] = self.steps
+        self.rows["ends_game"][slots] = ends_game
+        if terminal or ends_game:
+            self.ready = self.steps
+        elif len(slots) == self.n_step:
+            self.ready += 1
+        is_ready = self.rows["step"][slots] < self.ready
+        self._store_priorities(slots, np.where(is_ready, self.max_priority**self.alpha, 0.0))
 
     def sample(self, batch_size: int, importance: float, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
         """Draw slots in proportion to their priorities: first a block, then a slot in it. Neither can be empty."""
@@ -374,7 +399,8 @@ class Replay:
         weights = (priorities / priorities.min()) ** -importance  # (N·P)^−importance, over the batch's largest
 
         rows = self.rows[slots]
-        obs, next_obs = (self._states(rows[step], rows["game_start"]) for step in ("step", "next_step"))
+        obs = self._states(rows["step"], rows["game_start"])
+        next_obs = self._states(rows["next_step"], rows["game_start"])
         for i in np.flatnonzero(rows["ends_game"]):
             next_obs[i, -1] = self.last_frames[rows["next_step"][i]]
         rewards, discounts, weights = (x.astype(np.float32) for x in (rows["reward"], rows["discount"], weights))
@@ -398,8 +424,39 @@ class Replay:
         interleaved = cv2.merge(list(planes))  # as np.stack(planes, -1), and ten times as fast
         return interleaved.reshape(-1, SIDE, SIDE, STACK).transpose(0, 3, 1, 2)
 
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Between games, write the frames that are new. Returns the rest of the state, and the files that it needs."""
+        oldest = self.steps - len(self.frames)
+        for first in range(max(0, oldest, *self.saved_frames.values()), self.steps, 10_000):
+            self.saved_frames[first] = min(first + 10_000, self.steps)
+            places = np.arange(first, self.saved_frames[first]) % len(self.frames)
+            save(torch.from_numpy(self.frames[places]), folder / f"checkpoint.{first}.frames")
+        self.saved_frames = {first: end for first, end in self.saved_frames.items() if end > oldest}
+        return {
+            "files": [f"checkpoint.{first}.frames" for first in self.saved_frames],
+            "frames": self.saved_frames,
+            "arrays": {name: torch.from_numpy(getattr(self, name).view(np.uint8)) for name in self.ARRAYS},
+            "replay": {"last_frames": self.last_frames, "max_priority": self.max_priority},
+        }
+
+    def restore(self, folder: Path, state: dict[str, Any]) -> None:
+        self.steps = self.game_start = self.ready = state["step"]
+        self.saved_frames = state["frames"]
+        vars(self).update(state["replay"])
+        for name in self.ARRAYS:
+            getattr(self, name).view(np.uint8)[:] = state["arrays"][name].numpy()
+        for first, end in self.saved_frames.items():
+            self.frames[np.arange(first, end) % len(self.frames)] = load(folder / f"checkpoint.{first}.frames").numpy()
+
 
 # ---- The agent and its training loop ----
+
+
+class Update(NamedTuple):
+    loss: Tensor  # the mean of the samples' losses, under their importance weights
+    errors: Tensor  # [B]: each sample's unweighted error, which becomes its priority
+    q: Tensor  # [B]: Q(s, a)
+    choosing_q: Tensor  # [B, A]: the Q(s′) that chose the next action
 
 
 class Agent(nn.Module):
@@ -422,65 +479,64 @@ class Agent(nn.Module):
     def act(self, obs: np.ndarray) -> int:
         return int(self.policy(torch.from_numpy(obs[None]).to(self.device, non_blocking=True)))  # waits for the device
 
-    def loss(self, batch: Batch, beta: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The weighted loss, each sample's unweighted error [B], Q(s, a) [B] and the Q(s′) behind π [B, A]."""
-        support = self.online.support
+    def loss(self, batch: Batch, beta: Tensor) -> Update:
+        args, support = self.args, self.online.support
         with torch.no_grad():
-            next_out = self.target(batch.next_obs)
-            next_q = self.online.q_values(self.online(batch.next_obs) if self.args.double else next_out)
-            next_values = next_out if support is None else next_out.exp()
+            target_out = self.target(batch.next_obs)
+            target_values = target_out if support is None else target_out.exp()
+            choosing_out = self.online(batch.next_obs) if args.double else target_out  # double Q-learning
+            choosing_q = self.online.q_values(choosing_out)
             target = soft_target(
-                next_q, next_values, batch.rewards, batch.discounts, support, beta, self.args.relative_entropy
+                choosing_q, target_values, batch.rewards, batch.discounts, support, beta, args.relative_entropy
             )
-        out = self.online(batch.obs)[torch.arange(len(target), device=self.device), batch.actions]
+        taken = self.online(batch.obs)[torch.arange(len(target), device=self.device), batch.actions]
         if support is None:
-            losses, errors = (target - out) ** 2, (target - out).abs()
+            losses = (target - taken) ** 2
+            errors = (target - taken).abs()
         else:
-            losses = errors = F.kl_div(out, target, reduction="none").sum(1)
-        return (batch.weights * losses).mean(), errors.detach(), self.online.q_values(out.detach()), next_q
+            losses = errors = F.kl_div(taken, target, reduction="none").sum(1)
+        loss = (batch.weights * losses).mean()
+        return Update(loss, errors.detach(), self.online.q_values(taken.detach()), choosing_q)
 
-    def update(self, batch: Batch, beta: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Take one gradient step, and return what `loss` does."""
-        loss, errors, q, next_q = self.loss(batch, beta)
-        loss.backward()
+    def update(self, batch: Batch, beta: Tensor) -> Update:
+        result = self.loss(batch, beta)
+        result.loss.backward()
         parameters = self.optimizer.param_groups[0]["params"]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
-        if norm.is_cuda or norm > 10:  # a CPU can skip this pass when it changes nothing; a GPU would wait to find out
+        if norm.is_cuda or norm > 10:  # a GPU always clips, as it would have to wait to learn the norm
             nn.utils.clip_grads_with_norm_(parameters, 10, norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return loss.detach(), errors, q, next_q
+        return result._replace(loss=result.loss.detach())
 
 
 def reseed(env: gym.Env, rng: np.random.Generator) -> np.ndarray:
     """Start a game with torch and the emulator seeded from `rng`, the only generator that a checkpoint saves."""
     torch.manual_seed(int(rng.integers(2**63)))
-    return env.reset(seed=int(rng.integers(2**63)))[0]
+    obs, _ = env.reset(seed=int(rng.integers(2**63)))
+    return obs
 
 
 def train(args: Args) -> Path:
     """Train, or continue the run in `args.run_dir`, and return that directory."""
     args = checked(with_stored_defaults(args))
-    torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
-    torch.empty(31 << 20, dtype=torch.uint8)  # for speed: once glibc has freed 31 MiB, it reuses the gradients' memory
-    torch.backends.cudnn.deterministic = args.torch_deterministic
-    torch.manual_seed(args.seed)
-    rng = np.random.default_rng(args.seed)
-    device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+    with Run(args) as run, make_env(args.env_id, args.max_episode_frames, args.fire) as env:
+        torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
+        torch.backends.cudnn.deterministic = args.torch_deterministic
+        torch.manual_seed(args.seed)
+        rng = np.random.default_rng(args.seed)
+        device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
 
-    env = make_env(args.env_id, args.max_episode_frames, args.fire)
-    n_actions = int(gym.spaces.flatdim(env.action_space))
-    agent = Agent(args, n_actions, device)
-    agent.draw_noise()
-    if args.compile:
-        compile_agent(agent)
-    alpha = args.prioritized_replay_alpha if args.prioritized else 0.0
-    replay = Replay(min(args.buffer_size, args.total_timesteps), args.n_step, args.gamma, alpha, device)
-    parts: dict[str, Any] = {"agent": agent, "optimizer": agent.optimizer}
+        n_actions = int(gym.spaces.flatdim(env.action_space))
+        agent = Agent(args, n_actions, device)
+        agent.draw_noise()
+        alpha = args.prioritized_replay_alpha if args.prioritized else 0.0
+        replay = Replay(min(args.buffer_size, args.total_timesteps), args.n_step, args.gamma, alpha, device)
+        parts: dict[str, Any] = {"agent": agent, "optimizer": agent.optimizer}  # a checkpoint saves their state_dicts
+        if not run.begin(rng, replay, parts):
+            return run.dir  # it had finished already
+        speed_up(parts)
 
-    with env, Run(args, rng, replay, parts) as run:
-        if not run.begin():
-            return run.dir
         obs = reseed(env, rng)
         for step in run.steps():  # from 1, or from the checkpoint
             progress = step / args.total_timesteps
@@ -488,8 +544,10 @@ def train(args: Args) -> Path:
             explore = (args.noisy_epsilon or not args.noisy) and rng.random() < epsilon
             action = int(rng.integers(n_actions)) if explore else agent.act(obs)
             next_obs, reward, terminated, truncated, info = env.step(action)
-            terminal, ends_game = terminated or info["life_lost"], terminated or truncated
-            replay.add(obs, action, min(max(float(reward), -1), 1), next_obs, terminal, ends_game)
+            clipped_reward = min(max(float(reward), -1), 1)
+            terminal = terminated or info["life_lost"]  # a cut game is not terminal, and bootstraps
+            ends_game = terminated or truncated
+            replay.add(obs, action, clipped_reward, next_obs, terminal, ends_game)
             obs = next_obs
 
             if step % args.train_frequency == 0:
@@ -499,49 +557,38 @@ def train(args: Args) -> Path:
                 slots, batch = replay.sample(args.batch_size, importance, rng)
                 shared_beta = inverse_temperature(step, args.schedule, args.beta, args.kappa)
                 beta = torch.full((args.batch_size,), shared_beta, dtype=torch.float32, device=device)
-                loss, errors, q, next_q = agent.update(batch, beta)
-                replay.update_priorities(slots, finite(errors.cpu().numpy(), step))  # waits for the device
+                update = agent.update(batch, beta)
+                errors = update.errors.cpu().numpy()  # waits for the device
+                if not errors.max() < 1e19:  # nan fails too, and float32 cannot square more than this
+                    raise RunError(f"the loss is not finite at step {step}. Try a lower --learning-rate")
+                replay.update_priorities(slots, errors)
                 if run.wants_metrics(step):
-                    metrics = {"losses/td_loss": loss, "losses/q_values": q.mean()}
-                    metrics |= temperature_metrics(next_q, beta)
+                    metrics = {"losses/td_loss": update.loss, "losses/q_values": update.q.mean()}
+                    metrics |= temperature_metrics(update.choosing_q, beta)
                     run.log_metrics(step, metrics)  # waits for the device, once in 100 steps
             if step % args.target_network_frequency == 0:
                 agent.target.load_state_dict(agent.online.state_dict())
 
             if ends_game:
                 run.log_game(step, info["episode"]["r"], info["episode"]["l"], cut=not terminated)
-                obs = reseed(env, rng) if run.save_if_due(step) else env.reset()[0]
+                if step // args.checkpoint_frequency > run.saved_step // args.checkpoint_frequency:
+                    run.save_checkpoint(step)
+                    obs = reseed(env, rng)  # as a resume from this checkpoint does
+                else:
+                    obs, _ = env.reset()
         run.finish(agent.online)
     return run.dir
 
 
-# ==== Nothing below is the algorithm: game names, checks, compiling, files and resuming. Skip it freely. ====
+# ==== Nothing below changes what is learned: checks, speed, the run's files and resuming. Skip it freely. ====
 
-FORMAT_VERSION = 2
-FORMAT_1_DEFAULTS: dict[str, Any] = {  # where they are not today's, or had no flag
-    "pixel_scale": 1 / 255,
-    "init": "torch",
-    "adam_eps": 1.5e-4,
-    "fire": False,
-    "noisy_epsilon": False,
-    "learning_starts": 20_000,
-    "target_network_frequency": 8_000,
-}
-SOURCES = [__file__]
+SOURCES = [SCRIPT]
 NOT_SETTINGS = {"run_dir", "exp_name", "cuda", "compile", "torch_deterministic"}  # these may change on resuming
 NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
-LIMITS = {  # (lowest, highest): the flags that must lie between them
-    (0, 1): "gamma prioritized_replay_alpha prioritized_replay_beta start_e end_e exploration_fraction",
-    (0, 2**63 - 1): "seed learning_starts",
-    (1, 2**63 - 1): "total_timesteps buffer_size train_frequency target_network_frequency checkpoint_frequency n_step",
-    (1, 2**14): "batch_size hidden_units channels kernels strides",
-    (2, 2**10): "n_atoms",
-    (1e-30, 1e3): "adam_eps pixel_scale",
-    (MAX_NOOPS + 1, 2**31 - 1): "max_episode_frames",
-    (-1e20, 1e20): "v_min v_max",
-    (0, 1e20): "noise_std",
-    (1e-10, 1e20): "learning_rate beta kappa",
-}
+FORMAT_VERSION = 2
+FORMAT_1_DEFAULTS: dict[str, Any] = {"learning_starts": 20_000, "target_network_frequency": 8_000}
+FORMAT_1_DEFAULTS |= {"pixel_scale": 1 / 255, "init": "torch", "adam_eps": 1.5e-4, "fire": False}  # these had no flag
+FORMAT_1_DEFAULTS |= {"noisy_epsilon": False}
 
 
 class RunError(ValueError):
@@ -552,86 +599,54 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def find_game(env_id: str) -> tuple[str, bool]:
-    """The emulator's name for a game, however it was typed, and whether the id asks for sticky actions."""
+def find_game(env_id: str) -> str:
+    """The emulator's name for a game, however it was typed."""
     games = {name[4:-3].lower(): name[4:-3] for name in gym.registry if re.fullmatch(r"ALE/\w+-v5", name)}
-    typed = re.sub(r"[\W_]", "", env_id.lower())
-    name = re.sub(r"^ale|(noframeskip|deterministic)?(v[045])?$", "", typed)
-    if name not in games:
-        nearest = ", ".join(games[match] for match in difflib.get_close_matches(name, games, cutoff=0))
-        raise RunError(f"--env-id {env_id!r} is not a known game. The nearest are {nearest}")
-    return games[name], typed.endswith(("v0", "v5")) or (typed.startswith("ale") and not typed.endswith("v4"))
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """A run's config.json, with the settings that its format had no flag for."""
-    config = load(path)
-    kinds = {"args": dict, "script_hashes": list, "versions": dict, "finished": bool}
-    whole = isinstance(config, dict) and all(isinstance(config.get(key), kind) for key, kind in kinds.items())
-    if not whole or config.get("format_version") not in (1, FORMAT_VERSION):
-        raise RunError(f"{path} is damaged, or is not of format 1 or {FORMAT_VERSION}")
-    if config["format_version"] == 1:
-        config["args"] = FORMAT_1_DEFAULTS | config["args"]
-    return config
-
-
-def with_stored_defaults(args: Args) -> Args:
-    """Let the command that began a run of format 1 continue it: a flag left at its default means that of the time."""
-    path = Path(args.run_dir or "", "config.json").expanduser()
-    if not (args.run_dir and path.is_file()):
-        return args
-    config = read_config(path)
-    if config["format_version"] != 1:
-        return args
-    left_alone = [name for name in FORMAT_1_DEFAULTS if getattr(args, name) == getattr(Args, name)]
-    old = {name: FORMAT_1_DEFAULTS[name] for name in left_alone if config["args"][name] == FORMAT_1_DEFAULTS[name]}
-    print(f"This run is of format 1, and keeps the defaults that it began with: {old}")
-    return replace(args, **old)
+    games |= {"montezumasrevenge": "MontezumaRevenge", "robottank": "Robotank", "jamesbond007": "Jamesbond"}
+    games |= {"pitfallii": "Pitfall2", "3dtictactoe": "TicTacToe3D", "upanddown": "UpNDown"}
+    letters = re.sub(r"[\W_]", "", env_id.lower())
+    name = re.sub(r"^ale|(noframeskip|deterministic)?(v[045])?$", "", letters)
+    if name in games:
+        return games[name]
+    if env_id in gym.registry:
+        raise RunError(f"--env-id {env_id} is not an Atari game. For other tasks, see docs/own-agent.md")
+    nearest = ", ".join(games[match] for match in difflib.get_close_matches(name, games, cutoff=0))
+    raise RunError(f"--env-id {env_id!r} is not a known game. The nearest are {nearest}")
 
 
 def checked(args: Args) -> Args:
     """Refuse flags that cannot work, and return a copy with the game under its one standard id."""
-    for (low, high), names in LIMITS.items():
-        for name in names.split():
-            if not all(low <= value <= high for value in np.ravel(getattr(args, name)).tolist()):  # nan fails too
-                raise RunError(f"{flag(name)} must be from {low:g} to {high:g}, not {getattr(args, name)}")
-    game, sticky = find_game(args.env_id)
+    try:
+        args = TypeAdapter(type(args)).validate_python(asdict(args))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise RunError(f"{flag(str(fault['loc'][0]))} {fault['input']}: {fault['msg']}") from None
     side = SIDE
     for kernel, stride in zip(args.kernels, args.strides):
         side = (side - kernel) // stride + 1
+    layers_match = len(args.channels) == len(args.kernels) == len(args.strides) > 0
     updates = args.total_timesteps // args.train_frequency - args.learning_starts // args.train_frequency
-    epsilon = [flag(n) for n in ("start_e", "end_e", "exploration_fraction") if getattr(args, n) != getattr(Args, n)]
+    changed = {name for name, value in asdict(args).items() if value != getattr(Args, name, value)}
+    epsilon_flags = ", ".join(map(flag, sorted(changed & {"start_e", "end_e", "exploration_fraction"})))
     uses_epsilon = args.noisy_epsilon or not args.noisy
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
-    hidden_weights = 4 * side**2 * max(args.channels[-1:], default=0) * args.hidden_units  # μ and σ of two streams
-    network = 1 + 20 * hidden_weights / 1e9  # GB: torch, and a float each for two networks, the gradient and Adam's two
-    need = network + min(args.buffer_size, args.total_timesteps) * 1.02 * SIDE**2 / 1e9
-    layers = {len(args.channels), len(args.kernels), len(args.strides)}
     rules = {
-        "--channels, --kernels and --strides need one value each for every layer": len(layers) == 1 and 0 not in layers,
-        f"--kernels and --strides do not fit a frame of {SIDE}×{SIDE}": side >= 1,
+        "--channels, --kernels and --strides need one value each for every layer": layers_match,
+        f"--kernels and --strides do not fit a frame of {SIDE} pixels a side": side >= 1,
         "--v-min must be below --v-max": np.float32(args.v_min) < np.float32(args.v_max),
         f"--learning-starts {args.learning_starts} leaves no update within --total-timesteps": updates > 0,
         "--learning-starts is too early for a whole --n-step transition": args.learning_starts + 1 >= args.n_step,
         "--buffer-size must not be below --batch-size": args.buffer_size >= args.batch_size,
         "--buffer-size must not be below --n-step": args.buffer_size >= args.n_step,
-        f"{', '.join(epsilon)} would do nothing without --no-noisy or --noisy-epsilon": uses_epsilon or not epsilon,
+        f"{epsilon_flags} would do nothing without --no-noisy or --noisy-epsilon": uses_epsilon or not epsilon_flags,
         "--end-e must not be above --start-e": args.end_e <= args.start_e,
-        f"--channels, --strides and --hidden-units need {network:.1f} GB, more than there is": network < memory,
-        f"--buffer-size needs {need:.1f} GB of memory, and this machine has {memory:.1f}": need < memory,
+        "--beta needs --schedule fixed": args.schedule == "fixed" or "beta" not in changed,
+        "--kappa needs --schedule linear": args.schedule == "linear" or "kappa" not in changed,
     }
-    rules["--beta needs --schedule fixed"] = args.schedule == "fixed" or args.beta == Args.beta
-    rules["--kappa needs --schedule linear"] = args.schedule == "linear" or args.kappa == Args.kappa
     for message, holds in rules.items():
         if not holds:
             raise RunError(message)
-    return replace(args, env_id=f"ALE/{game}-v5" if sticky else f"{game}NoFrameskip-v4")
-
-
-def finite(errors: np.ndarray, step: int) -> np.ndarray:
-    if not (errors < 1e19).all():  # nan fails too, and float32 cannot square more than this
-        raise RunError(f"the loss is not finite at step {step}, so the run stops. Try a lower --learning-rate")
-    return errors
+    game = find_game(args.env_id)
+    return replace(args, env_id=f"ALE/{game}-v5" if has_sticky_actions(args.env_id) else f"{game}NoFrameskip-v4")
 
 
 class CudaGraph:
@@ -663,35 +678,33 @@ class CudaGraph:
         return self.outputs
 
 
-def record_as_graphs(owner: nn.Module, *methods: str) -> None:
-    for name in methods:
-        setattr(owner, name, CudaGraph(getattr(owner, name)))
-
-
-def compile_agent(agent: Agent) -> None:
-    for name in "policy", "loss":
-        setattr(agent, name, torch.compile(getattr(agent, name), fullgraph=True, dynamic=False))
-    if agent.device.type == "cuda":
-        record_as_graphs(agent, "draw_noise", "policy", "update")
-        # Adam wants this flag while it is recorded, and warns of it at any other time.
-        recording = torch.cuda.is_current_stream_capturing
-        agent.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[0].update(capturable=recording()))
-        agent.optimizer.register_step_post_hook(lambda adam, *_: adam.param_groups[0].update(capturable=False))
-
-
-def sync(path: Path) -> None:
-    os.fsync(descriptor := os.open(path, os.O_RDONLY))
-    os.close(descriptor)
+def speed_up(parts: dict[str, Any]) -> None:
+    torch.empty(31 << 20, dtype=torch.uint8)  # once glibc has freed 31 MiB, it reuses the gradients' memory
+    agent = parts["agent"]
+    if not agent.args.compile:
+        return
+    agent.policy = torch.compile(agent.policy, fullgraph=True, dynamic=False)
+    agent.loss = torch.compile(agent.loss, fullgraph=True, dynamic=False)
+    if agent.device.type != "cuda":
+        return
+    agent.draw_noise, agent.policy, agent.update = map(CudaGraph, (agent.draw_noise, agent.policy, agent.update))
+    recording = torch.cuda.is_current_stream_capturing  # Adam wants to be told, and warns if it is told at other times
+    agent.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[0].update(capturable=recording()))
+    agent.optimizer.register_step_post_hook(lambda adam, *_: adam.param_groups[0].update(capturable=False))
 
 
 def save(content: Any, path: Path) -> None:
     """Write text or tensors to the disk, so that `path` is at every moment either its old self or its new one."""
     partial = path.with_name("partial.tmp")
     try:
-        partial.write_text(content, "utf-8") if isinstance(content, str) else torch.save(content, partial)
-        sync(partial)
+        with partial.open("wb") as file:
+            if isinstance(content, str):
+                file.write(content.encode())
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file)
         partial.replace(path)
-        sync(path.parent)
     except (OSError, RuntimeError) as error:
         raise RunError(f"cannot write {path}. Is the disk full? ({str(error).splitlines()[0]})") from error
     finally:
@@ -711,41 +724,61 @@ def load(path: Path) -> Any:
         raise RunError(f"{path} is missing or damaged ({type(error).__name__}). Nothing was changed") from error
 
 
+def read_config(run_dir: Path) -> dict[str, Any]:
+    """A run's config. A setting that had no flag in its format has the value that was used then."""
+    path = run_dir / "config.json"
+    config = load(path)
+    if not isinstance(config, dict) or config.get("format_version") not in (1, FORMAT_VERSION):
+        raise RunError(f"{path} is damaged, or is not the config of a run in format 1 or {FORMAT_VERSION}")
+    for key, kind in {"algorithm": str, "script": str, "script_hashes": list, "finished": bool, "args": dict}.items():
+        if not isinstance(config.get(key), kind):
+            raise RunError(f"{path} is damaged: it lacks a valid {key}")
+    if config["format_version"] == 1:
+        config["args"] = FORMAT_1_DEFAULTS | config["args"]
+    return config
+
+
+def with_stored_defaults(args: Args) -> Args:
+    """Let the command that began a run of format 1 continue it: a flag left at its default means that of the time."""
+    if not (args.run_dir and Path(args.run_dir, "config.json").expanduser().is_file()):
+        return args
+    config = read_config(Path(args.run_dir).expanduser())
+    if config["format_version"] != 1:
+        return args
+    left_alone = [name for name in FORMAT_1_DEFAULTS if getattr(args, name) == getattr(Args, name)]
+    old = {name: FORMAT_1_DEFAULTS[name] for name in left_alone if config["args"][name] == FORMAT_1_DEFAULTS[name]}
+    print(f"This run is of format 1, and keeps the defaults that it began with: {old}")
+    return replace(args, **old)
+
+
 class Run(ExitStack):
     """A run's directory: its config, logs and checkpoint, with the progress bar and W&B."""
 
-    def __init__(self, args: Args, rng: np.random.Generator, replay: Replay, parts: dict[str, Any]) -> None:
+    def __init__(self, args: Args) -> None:
         super().__init__()
-        self.args, self.rng, self.replay, self.parts = args, rng, replay, parts
+        self.args, self.saved_step = args, 0
         self.name = re.sub(r"[^\w.-]", "_", f"{args.env_id}__{args.exp_name[:50]}__{args.seed}")
         self.dir = Path(args.run_dir or f"runs/{self.name}__{datetime.now():%Y%m%d-%H%M%S-%f}").expanduser()
         self.rows: dict[str, list[dict]] = {"episodes": [], "metrics": []}
-        self.frame_files: dict[int, int] = {}  # the checkpoint's frames: each file's first step, and its end
-        self.saved_step = 0
-        self.wandb: Any = None
-        density = parts.get("density")
-        self.config: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "algorithm": ALGORITHM,
-            "density": None if density is None else f"{type(density).__name__}({density.extra_repr()})",
-            "script": Path(__file__).name,
-            "script_hashes": [hashlib.sha256(b"".join(Path(file).read_bytes() for file in SOURCES)).hexdigest()],
-            "versions": {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")},
-            "devices": [torch.cuda.get_device_name() if replay.device.type == "cuda" else "cpu"],
-            "finished": False,
-            "args": json.loads(json.dumps({k: np.asarray(v).tolist() for k, v in asdict(args).items()}, default=str)),
-        }
+        # The calling program gets torch back as it was. Half the smallest normal float shows if denormals are flushed.
+        self.enter_context(
+            torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0))
+        )
+        self.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
+        self.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
 
-    def begin(self) -> bool:
+    def begin(self, rng: np.random.Generator, replay: Replay, parts: dict[str, Any]) -> bool:
         """Claim the directory and go back to its checkpoint, if it has one. False if its run has finished."""
+        self.rng, self.replay, self.parts = rng, replay, parts
         try:
             self.dir.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(self.enter_context((self.dir / ".lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
         except OSError as error:
-            cause = "another process is writing this run" if isinstance(error, BlockingIOError) else error.strerror
+            cause = "another process is writing this run" if isinstance(error, filelock.Timeout) else error.strerror
             raise RunError(f"--run-dir {self.dir}: {cause}") from error
+        self.config = self._describe()
         if (self.dir / "config.json").exists():
-            self._adopt_config(read_config(self.dir / "config.json"))
+            self._adopt_config(read_config(self.dir))
         elif any((self.dir / name).exists() for name in ("episodes.csv", "metrics.csv", "model.pt", "checkpoint.pt")):
             raise RunError(f"--run-dir {self.dir} holds a run's files but no config.json. Choose another")
         if self.config["finished"]:
@@ -754,8 +787,7 @@ class Run(ExitStack):
             return False
         if (self.dir / "checkpoint.pt").exists():
             self._restore(load(self.dir / "checkpoint.pt"))
-        if self.args.track:
-            self._start_wandb()
+        self.wandb = self._start_wandb() if self.args.track else None
         save(json.dumps(self.config, indent=2), self.dir / "config.json")
         self.files = {name: self.enter_context((self.dir / f"{name}.csv").open("w", 1)) for name in self.rows}
         self.files["episodes"].write("global_step,episodic_return,episodic_length,cut\n")
@@ -763,28 +795,21 @@ class Run(ExitStack):
             for row in rows:
                 self._write_row(name, row)
         self.push(self._say_how_to_continue)
-        print(f"Training on {self.replay.device} from step {self.saved_step} in {self.dir}", flush=True)
+        print(f"Training on {parts['agent'].device} from step {self.saved_step} in {self.dir}", flush=True)
         return True
 
     def steps(self) -> Iterator[int]:
-        """The steps that are left, shown as a bar on a terminal and as a line every 30 seconds elsewhere."""
-        total, start = self.args.total_timesteps, time.monotonic()
-        self.last_metrics = shown_step, shown_time = self.saved_step, start
-        self.bar = self.enter_context(tqdm(total=total, initial=shown_step, unit="step", smoothing=0.05, disable=None))
-        for step in range(self.saved_step + 1, total + 1):
-            yield step
-            self.bar.update()
-            if self.bar.disable and ((now := time.monotonic()) > shown_time + 30 or step == total):
-                rate = (step - shown_step) / (now - shown_time)
-                line = tqdm.format_meter(step, total, now - start, 0, unit="step", rate=rate, postfix=self._recent())
-                print(line, flush=True)
-                shown_step, shown_time = step, now
-        self.bar.close()
+        self.last_step, self.last_time = self.saved_step, time.monotonic()
+        total, interval = self.args.total_timesteps, 0.1 if sys.stdout.isatty() else 30
+        steps = range(self.saved_step + 1, total + 1)
+        self.bar = tqdm(steps, total=total, initial=self.saved_step, unit="step", mininterval=interval, file=sys.stdout)
+        return iter(self.enter_context(self.bar))
 
-    def log_game(self, step: int, score: float, length: int, cut: bool = False) -> None:
+    def log_game(self, step: int, score: float, length: int, cut: bool) -> None:
         row = {"global_step": step, "episodic_return": float(score), "episodic_length": int(length), "cut": int(cut)}
         self._log("episodes", row)
-        self.bar.set_postfix_str(self._recent(), refresh=False)
+        recent = [game["episodic_return"] for game in self.rows["episodes"][-10:]]
+        self.bar.set_postfix_str(f"return {np.mean(recent):.1f}", refresh=False)
 
     def wants_metrics(self, step: int) -> bool:
         """At the first update in each 100 steps, and at the last of the run."""
@@ -792,42 +817,44 @@ class Run(ExitStack):
 
     def log_metrics(self, step: int, metrics: dict[str, Tensor]) -> None:
         values = {name: float(f"{value.item():.7g}") for name, value in metrics.items()}
-        (last_step, last_time), self.last_metrics = self.last_metrics, (step, time.monotonic())
-        speed = round((step - last_step) / (self.last_metrics[1] - last_time), 1)
-        self._log("metrics", {"global_step": step, "charts/SPS": speed, **values})
+        speed = (step - self.last_step) / max(time.monotonic() - self.last_time, 1e-6)
+        self.last_step, self.last_time = step, time.monotonic()
+        self._log("metrics", {"global_step": step, "charts/SPS": round(speed, 1), **values})
 
-    def save_if_due(self, step: int) -> bool:
-        """Between games, save a checkpoint if an interval has passed. Only the frames since the last are written."""
-        interval, ring = self.args.checkpoint_frequency, self.replay.frames
-        if step // interval == self.saved_step // interval or step == self.args.total_timesteps:
-            return False
-        for first in range(max(self.saved_step, step - len(ring)), step, 10_000):
-            self.frame_files[first] = end = min(first + 10_000, step)
-            save(torch.from_numpy(ring[np.arange(first, end) % len(ring)]), self.dir / f"checkpoint.{first}.frames")
-        self.frame_files = {first: end for first, end in self.frame_files.items() if end > step - len(ring)}
-        state = {name: part.state_dict() for name, part in self.parts.items()}
-        state["arrays"] = {name: torch.from_numpy(array) for name, array in self._replay_arrays().items()}
-        state["replay"] = {name: getattr(self.replay, name) for name in ("last_frames", "max_priority")}
-        state |= {"step": step, "rng": self.rng.bit_generator.state, "rows": self.rows, "frames": self.frame_files}
+    def save_checkpoint(self, step: int) -> None:
+        state = self.replay.save(self.dir) | {name: part.state_dict() for name, part in self.parts.items()}
+        state |= {"step": step, "rng": self.rng.bit_generator.state, "rows": self.rows}
         save(state, self.dir / "checkpoint.pt")
         self.saved_step = step
-        self._delete_checkpoint(keep={"checkpoint.pt", *(f"checkpoint.{first}.frames" for first in self.frame_files)})
-        return True
+        self._delete_checkpoint(keep=["checkpoint.pt", *state.get("files", [])])
 
     def finish(self, network: nn.Module) -> None:
         save({name: tensor.cpu() for name, tensor in network.state_dict().items()}, self.dir / "model.pt")
-        for name in self.rows:
-            sync(self.dir / f"{name}.csv")
+        for file in self.files.values():
+            os.fsync(file)
         save(json.dumps(self.config | {"finished": True}, indent=2), self.dir / "config.json")
-        self.config["finished"] = True
         self._delete_checkpoint()
         games = self.rows["episodes"]
         scored = [game for game in games if game["global_step"] > 0.9 * self.args.total_timesteps] or games[-1:]
         returns = [game["episodic_return"] for game in scored]
         print(f"Score: {np.mean(returns):.2f}, over the last {len(returns)} game(s)" if games else "No game ended")
-        if cut := sum(game["cut"] for game in games):
-            print(f"The frame limit cut {cut} of the run's {len(games)} game(s)")
+        print(f"The frame limit cut {sum(game['cut'] for game in games)} of the run's {len(games)} game(s)")
         print(f"The run's files are in {self.dir}")
+
+    def _describe(self) -> dict[str, Any]:
+        density, device = self.parts.get("density"), self.parts["agent"].device
+        source = b"".join(file.read_bytes() for file in SOURCES if file.is_file())
+        return {
+            "format_version": FORMAT_VERSION,
+            "algorithm": ALGORITHM,
+            "density": None if density is None else f"{type(density).__name__}({density.extra_repr()})",
+            "script": SCRIPT.name,
+            "script_hashes": [hashlib.sha256(source).hexdigest()],
+            "versions": {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")},
+            "devices": [torch.cuda.get_device_name() if device.type == "cuda" else "cpu"],
+            "finished": False,
+            "args": json.loads(json.dumps(asdict(self.args), default=str)),
+        }
 
     def _adopt_config(self, saved: dict[str, Any]) -> None:
         """Continue the run that `saved` describes, unless this is another experiment."""
@@ -837,63 +864,63 @@ class Run(ExitStack):
         changes = [f"{names[key]} was {old.get(key)}, not {new[key]}" for key in names if old.get(key) != new[key]]
         if changes:
             raise RunError(f"--run-dir {self.dir} holds another experiment: {'; '.join(changes)}")
-        if not saved["finished"] and saved["script_hashes"][-1:] != self.config["script_hashes"]:
+        self.config = saved
+        if saved["finished"]:
+            return
+        saved["devices"] = list(dict.fromkeys([*saved.get("devices", []), *new["devices"]]))
+        if saved["script_hashes"][-1:] != new["script_hashes"]:
             print("warning: the script has changed since this run last stopped", file=sys.stderr)
-            saved["script_hashes"] += self.config["script_hashes"]
-        for package, now in self.config["versions"].items():
-            if not saved["finished"] and not (before := str(saved["versions"].get(package))).endswith(now):
+            saved["script_hashes"] += new["script_hashes"]
+        for package, now in new["versions"].items():
+            before = saved.setdefault("versions", {}).get(package, "unknown")
+            if not before.endswith(now):
                 print(f"warning: this run used {package} {before}, and goes on with {now}", file=sys.stderr)
                 saved["versions"][package] = f"{before}, {now}"
-        saved["devices"] = list(dict.fromkeys([*saved.get("devices", []), *self.config["devices"]]))
-        self.config = saved
 
-    def _replay_arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self.replay, name).view(np.uint8) for name in ("rows", "priorities", "block_sums")}
-
-    def _restore(self, state: Any) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         try:
             for name, part in self.parts.items():
                 part.load_state_dict(state[name])
-            for name, array in self._replay_arrays().items():
-                array[:] = state["arrays"][name].numpy()
-            self.saved_step, self.rows, self.frame_files = state["step"], state["rows"], state["frames"]
+            self.saved_step, self.rows = state["step"], state["rows"]
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             raise RunError(f"{self.dir / 'checkpoint.pt'} does not fit this run. Nothing was changed") from error
-        for game in self.rows["episodes"]:  # format 1 did not record which games were cut, but their length tells
-            game.setdefault(
-                "cut", int(FRAME_SKIP * game["episodic_length"] + MAX_NOOPS >= self.args.max_episode_frames)
-            )
+        self.replay.restore(self.dir, state)
         self.rng.bit_generator.state = state["rng"]
-        vars(self.replay).update(state["replay"], steps=state["step"], game_start=state["step"], ready=state["step"])
-        for first, end in self.frame_files.items():
-            frames = load(self.dir / f"checkpoint.{first}.frames")
-            self.replay.frames[np.arange(first, end) % len(self.replay.frames)] = frames.numpy()
+        for game in self.rows["episodes"]:  # format 1 did not record which games were cut, but their length tells
+            most_frames = FRAME_SKIP * game["episodic_length"] + MAX_NOOPS
+            game.setdefault("cut", int(most_frames >= self.args.max_episode_frames))
 
     def _delete_checkpoint(self, keep: Collection[str] = ()) -> None:
         for path in [self.dir / "checkpoint.pt", *self.dir.glob("checkpoint.*.frames")]:
             if path.name not in keep:
                 path.unlink(missing_ok=True)
 
-    def _start_wandb(self) -> None:
+    def _start_wandb(self) -> Any:
         import wandb
 
         config = {name: value for name, value in self.config.items() if name not in ("args", "finished")}
+        config |= {name: value for name, value in self.config["args"].items() if name != "run_dir"}
+        private: dict[str, Any] = {"console": "off", "host": "", "disable_git": True, "save_code": False}
+        private |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False}
         try:
             tracker = wandb.init(
                 project=self.args.wandb_project_name,
                 entity=self.args.wandb_entity,
                 name=self.name,
                 dir=self.dir.absolute(),  # W&B's service may have started in another directory
-                config=config | self.config["args"],
+                config=config,
                 id=self.config.get("wandb_id"),
                 resume="allow" if "wandb_id" in self.config else None,
+                reinit="create_new",  # beside any run that the caller has open
+                settings=wandb.Settings(**private),
             )
         except wandb.Error as error:
             cause = " ".join(str(error).split())
             raise RunError(f"--track failed. Run `wandb login`, or set WANDB_MODE=offline ({cause})") from error
         self.push(lambda kind, *_: tracker.finish(exit_code=int(kind is not None)))
         tracker.define_metric("*", step_metric="global_step")  # W&B's own step cannot go back on resuming
-        self.wandb, self.config["wandb_id"] = tracker, tracker.id
+        self.config["wandb_id"] = tracker.id
+        return tracker
 
     def _log(self, name: str, row: dict) -> None:
         self.rows[name].append(row)
@@ -907,12 +934,8 @@ class Run(ExitStack):
             writer.writeheader()
         writer.writerow(row)
 
-    def _recent(self) -> str:
-        returns = [game["episodic_return"] for game in self.rows["episodes"][-10:]]
-        return f"return {np.mean(returns):.1f}" if returns else "no game yet"
-
     def _say_how_to_continue(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
-        if isinstance(error, KeyboardInterrupt | SystemExit) and not self.config["finished"]:
+        if isinstance(error, KeyboardInterrupt | SystemExit):
             run_dir = shlex.quote(str(self.dir))
             print(f"Stopped. The same command with --run-dir {run_dir} continues from step {self.saved_step}")
 
@@ -920,11 +943,17 @@ class Run(ExitStack):
 def main() -> None:
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    args = tyro.cli(Args)
     try:
-        train(tyro.cli(Args))
-    except (RunError, OSError, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
+        train(args)
+    except (RunError, OSError, torch.AcceleratorError) as error:
         sys.exit(f"error: {error}".splitlines()[0])
+    except (MemoryError, RuntimeError) as error:
+        if "allocate" not in str(error):
+            raise
+        sizes = [name for name in vars(args) if name.endswith(("size", "levels", "channels", "units", "atoms"))]
+        sys.exit(f"error: out of memory. Lower one of {', '.join(map(flag, sizes))}")
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call train(Args(...))
     main()

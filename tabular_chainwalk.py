@@ -11,8 +11,8 @@ So it averages where it knows little and maximises where it knows much. The meth
 The chain has m states in a row. An episode starts at the left end and lasts m steps. Stepping right in the last
 state pays +1, every other step pays −0.1, and N(0, 1) noise hides the difference.
 
-    pip install numpy matplotlib tqdm tyro    # and "wandb>=0.32" for --track
-    python tabular_chainwalk.py               # the thesis's study; figures and CSV files go to chainwalk/
+    pip install numpy matplotlib pydantic tqdm tyro    # and "wandb>=0.32" for --track
+    python tabular_chainwalk.py    # the thesis's study; figures and CSV files go to chainwalk/
     python tabular_chainwalk.py --chain-lengths 10 --betas 1 10 --kappas --out-dir chainwalk/beta-1
 """
 
@@ -20,65 +20,47 @@ import csv
 import hashlib
 import itertools
 import json
-import os
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import tyro
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from pydantic import Field, TypeAdapter, ValidationError
 from tqdm import tqdm
 
-if TYPE_CHECKING:
-    import wandb
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(ge=1e-100, le=1e100)]
+NonNegative = Annotated[float, Field(ge=0, le=1e100)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 @dataclass
 class Args:
     """Compare StaTeS-SQL with Q-learning and soft Q-learning (SQL) on a noisy chain walk."""
 
-    chain_lengths: tuple[int, ...] = (3, 10, 25)
-    """the number of states m in each chain"""
-    runs: int = 1000
-    """the number of independent runs of each method on each chain"""
-    episodes: int = 1000
-    """the number of episodes in a run"""
-    betas: tuple[float, ...] = (10, 100, 1000)
-    """SQL with a fixed β: one method for each value (give none to leave it out)"""
-    kappas: tuple[float, ...] = (1, 0.1, 0.01)
-    """SQL with β = κ·t at step t: one method for each κ (give none to leave it out)"""
-    kappa: float = 0.01
-    """StaTeS-SQL's κ: what each update of a state adds to its β"""
-    beta_min: float = 1e-7
-    """StaTeS-SQL's β in a state that was never updated"""
-    gamma: float = 0.99
-    """the discount factor γ"""
-    learning_rate: float = 1.0
-    """the share of the way that an update moves Q to its target"""
-    epsilon: float = 0.001
-    """the probability of a random action"""
-    reward_noise: float = 1.0
-    """the standard deviation of the noise on every reward"""
-    ending: Literal["goal", "horizon"] = "goal"
-    """which steps are terminal: only the +1 step (goal), or every episode's last step (horizon)"""
-    seed: int = 1
-    """the seed of the study; every method gets the same random numbers"""
-    out_dir: Path = Path("chainwalk")
-    """the directory for the figures and CSV files"""
-    track: bool = False
-    """if toggled, the study is also logged to Weights & Biases"""
-    wandb_project_name: str = "states-sql"
-    """the W&B project's name"""
-    wandb_entity: str | None = None
-    """the entity (team) of the W&B project"""
+    chain_lengths: Annotated[tuple[Count, ...], Field(min_length=1)] = (3, 10, 25)  # each chain's number of states, m
+    runs: Annotated[Count, Field(ge=2)] = 1000  # independent runs of each method on each chain
+    episodes: Count = 1000  # episodes in a run
+    betas: tuple[Positive, ...] = (10, 100, 1000)  # SQL with a fixed β: one method for each value, or none
+    kappas: tuple[Positive, ...] = (1, 0.1, 0.01)  # SQL with β = κ·t at step t: one method for each κ, or none
+    kappa: NonNegative = 0.01  # StaTeS-SQL's κ: what each update of a state adds to its β
+    beta_min: Positive = 1e-7  # StaTeS-SQL's β in a state that was never updated
+    gamma: Share = 0.99  # the discount factor γ
+    learning_rate: Annotated[Share, Field(gt=0)] = 1.0  # the share of the way that an update moves Q to its target
+    epsilon: Share = 0.001  # the probability of a random action
+    reward_noise: NonNegative = 1.0  # the standard deviation of the noise on every reward
+    ending: Literal["goal", "horizon"] = "goal"  # what is terminal: only the +1 step, or every episode's last step
+    seed: Annotated[int, Field(ge=0)] = 1  # every method gets the same random numbers
+    out_dir: Path = Path("chainwalk")  # the directory for the figures and CSV files
+    track: bool = False  # log to Weights & Biases too
+    wandb_project_name: str = "states-sql"  # with --track: the W&B project
+    wandb_entity: str | None = None  # with --track: the W&B team
 
 
 LEFT, RIGHT = 0, 1
@@ -200,11 +182,13 @@ def run_study(args: Args) -> Tables:
 
 def train(args: Args) -> Tables:
     """Run the study, write its figures and data to `args.out_dir`, and return the data."""
-    check_flags(args)
-    out_dir = prepare_out_dir(args)
-    with start_tracking(args) if args.track else nullcontext() as wandb_run:
+    args = checked(args)
+    config = {name: value for name, value in asdict(args).items() if name not in NOT_SETTINGS}
+    out_dir = args.out_dir.expanduser()
+    claim(out_dir, config)
+    with start_tracking(args, config) if args.track else nullcontext() as wandb_run:
         tables = run_study(args)
-        save(tables, args, out_dir)
+        save(tables, out_dir, title=f"Means of {args.runs} runs with 95% confidence bands (--ending {args.ending})")
         if wandb_run is not None:
             log_to_wandb(wandb_run, tables, out_dir)
     print("chain  mean return ± standard error  method")
@@ -214,85 +198,61 @@ def train(args: Args) -> Tables:
     return tables
 
 
-# ---- Not the algorithm: flag checks, files, figures and W&B. Skip to the end. ----
+# ==== Nothing below is the algorithm: checks, files, figures and W&B. Skip it freely. ====
 
-TABLES = ("summary", "learning_curves", "value_error", "beta_by_state")
-FIGURES = ("learning_curves", "diagnostics")
-COLOURS = ("#0072B2", "#56B4E9", "#CC79A7", "#009E73", "#E69F00", "#999999")  # Okabe-Ito
-RESERVED_STYLES = {"q_learning": ("#000000", "-"), "states_sql": ("#D55E00", "-")}
-
-
-def check_flags(args: Args) -> None:
-    rules: list[tuple[tuple[str, ...], Callable[[float], bool], str]] = [
-        (("chain_lengths", "episodes"), lambda x: x >= 1, "at least 1"),
-        (("runs",), lambda x: x >= 2, "at least 2, for a standard error"),
-        (("betas", "kappas", "beta_min"), lambda x: 0 < x < np.inf, "positive and finite"),
-        (("kappa", "reward_noise", "seed"), lambda x: 0 <= x < np.inf, "finite and not negative"),
-        (("gamma", "epsilon"), lambda x: 0 <= x <= 1, "between 0 and 1"),
-        (("learning_rate",), lambda x: 0 < x <= 1, "above 0 and at most 1"),
-    ]
-    for names, is_valid, requirement in rules:
-        for name in names:
-            for value in np.ravel(getattr(args, name)):
-                if not is_valid(value):
-                    sys.exit(f"error: --{name.replace('_', '-')} must be {requirement}, got {value}")
-    if not args.chain_lengths:
-        sys.exit("error: --chain-lengths needs at least one length")
+NOT_SETTINGS = "out_dir", "track", "wandb_project_name", "wandb_entity"
+TABLES = "summary", "learning_curves", "value_error", "beta_by_state"
+FIGURES = {  # each row of plots: its table, the columns for a line, x, y and y's standard error, and y's label
+    "learning_curves": [("learning_curves", "method", "episode", "mean_return", "standard_error", "expected return")],
+    "diagnostics": [
+        ("value_error", "method", "episode", "bias", "bias_standard_error", "max Q − V*, mean over states"),
+        ("value_error", "method", "episode", "absolute_error", "absolute_standard_error", "mean |max Q − V*|"),
+        ("beta_by_state", "episode", "state", "mean_beta", "standard_error", "StaTeS-SQL's β"),
+    ],
+}
+COLOURS = "#0072B2", "#56B4E9", "#CC79A7", "#009E73", "#E69F00", "#999999"  # Okabe-Ito
+RESERVED_STYLES = {"q_learning": ("-", "#000000"), "states_sql": ("-", "#D55E00")}
 
 
-def config_text(args: Args) -> str:
-    """All that decides the results: the study's flags, numpy's version and this file's text."""
-    config = asdict(args)
-    for name in ("out_dir", "track", "wandb_project_name", "wandb_entity"):
-        del config[name]
-    config |= {"numpy": np.__version__, "script_sha256": hashlib.sha256(Path(__file__).read_bytes()).hexdigest()}
-    return json.dumps(config, indent=2) + "\n"
+class StudyError(ValueError):
+    """A fault that the user can mend. The command line shows it as one line."""
 
 
-def prepare_out_dir(args: Args) -> Path:
-    """Make sure before the study that its results can be written, and that they replace no different ones."""
-    out_dir = Path(os.path.expanduser(args.out_dir))
-    config = out_dir / "config.json"
-    outputs = [config, *(out_dir / f"{name}.csv" for name in TABLES), *(out_dir / f"{name}.png" for name in FIGURES)]
+def checked(args: Args) -> Args:
+    try:
+        return TypeAdapter(Args).validate_python(asdict(args))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise StudyError(f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}") from None
+
+
+def claim(out_dir: Path, config: dict[str, Any]) -> None:
+    """Write config.json, with all that decides the results, unless the directory holds different ones."""
+    source = Path(__file__).read_bytes() if "__file__" in globals() else b""
+    text = json.dumps(config | {"numpy": np.__version__, "script_sha256": hashlib.sha256(source).hexdigest()}, indent=2)
+    path = out_dir / "config.json"
+    earlier = path.read_text(errors="replace") if path.exists() else ""
+    names = [f"{name}.csv" for name in TABLES] + [f"{name}.png" for name in FIGURES]
+    in_use = any((out_dir / name).exists() for name in names) or (earlier and "script_sha256" not in earlier)
+    if in_use and earlier != text:
+        raise StudyError(f"--out-dir {out_dir} holds results of other flags or code; choose another or delete them")
     try:
         out_dir.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out_dir).close()
-        same_study = config.exists() and config.read_text(errors="replace") == config_text(args)
+        path.write_text(text)
     except OSError as error:
-        sys.exit(f"error: --out-dir {out_dir} is not a writable directory: {error.strerror}")
-    if not same_study and any(path.exists() for path in outputs):
-        sys.exit(f"error: --out-dir {out_dir} holds results of other flags or code; choose another or delete them")
-    return out_dir
+        raise StudyError(f"--out-dir {out_dir} is not a writable directory: {error.strerror}") from error
 
 
-def save(tables: Tables, args: Args, out_dir: Path) -> None:
-    (out_dir / "config.json").write_text(config_text(args))
+def save(tables: Tables, out_dir: Path, title: str) -> None:
     for name, rows in tables.items():
         with open(out_dir / f"{name}.csv", "w", newline="") as file:
             writer = csv.DictWriter(file, fieldnames=rows[0])
             writer.writeheader()
             writer.writerows(rows)
-
-    returns = Panel("learning_curves", "episode", "mean_return", "standard_error", "expected return")
-    diagnostics = [
-        Panel("value_error", "episode", "bias", "bias_standard_error", "max Q − V*, mean over states"),
-        Panel("value_error", "episode", "absolute_error", "absolute_standard_error", "|max Q − V*|, mean over states"),
-        Panel("beta_by_state", "state", "mean_beta", "standard_error", "StaTeS-SQL's β"),
-    ]
-    for name, panels in zip(FIGURES, ([returns], diagnostics)):
-        figure = draw(tables, [panel for panel in panels if panel.table in tables])
-        figure.suptitle(f"Means of {args.runs} runs with 95% confidence bands (--ending {args.ending})")
+    for name, panels in FIGURES.items():
+        figure = draw(tables, [panel for panel in panels if panel[0] in tables])
+        figure.suptitle(title)
         figure.savefig(out_dir / f"{name}.png", dpi=100)
-
-
-class Panel(NamedTuple):
-    """What a row of plots shows: a table, three of its columns, and a label for the y axis."""
-
-    table: str
-    x: str
-    y: str
-    standard_error: str
-    label: str
 
 
 def group_by(rows: list[Row], column: str) -> dict[Any, list[Row]]:
@@ -302,69 +262,64 @@ def group_by(rows: list[Row], column: str) -> dict[Any, list[Row]]:
     return groups
 
 
-def draw(tables: Tables, panels: list[Panel]) -> Figure:
+def draw(tables: Tables, panels: list[tuple[str, ...]]) -> Figure:
     """One row of plots for each panel, one column for each chain, and the legends to their right."""
-    chains = group_by(tables["summary"], "chain_length")
-    figure = Figure(figsize=(3.6 * len(chains) + 2.8, 2.9 * len(panels) + 0.7), layout="constrained")
-    for panel, axes in zip(panels, figure.subplots(len(panels), len(chains), squeeze=False)):
-        for ax, (m, rows) in zip(axes, group_by(tables[panel.table], "chain_length").items()):
-            draw_lines(ax, rows, panel)
-            ax.set(title=f"chain of {m}", xlabel=panel.x)
-        axes[0].set_ylabel(panel.label)
-        axes[-1].legend(loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
+    chains = len(group_by(tables["summary"], "chain_length"))
+    figure = Figure(figsize=(3.6 * chains + 2.8, 2.9 * len(panels) + 0.7), layout="constrained")
+    for (table, by, *columns, y_label), axes in zip(panels, figure.subplots(len(panels), chains, squeeze=False)):
+        for ax, (m, rows) in zip(axes, group_by(tables[table], "chain_length").items()):
+            styles = itertools.cycle(itertools.product(("--", ":", "-."), COLOURS))
+            for label, line in group_by(rows, by).items():
+                dashes, colour = RESERVED_STYLES.get(label) or next(styles)
+                x, y, error = np.array([[row[column] for column in columns] for row in line]).T
+                ax.plot(x, y, color=colour, linestyle=dashes, marker="." if by == "episode" else "", label=label)
+                ax.fill_between(x, y - 1.96 * error, y + 1.96 * error, color=colour, alpha=0.2, linewidth=0)
+            ax.set(title=f"chain of {m}", xlabel=columns[0], **{"xscale" if by == "method" else "yscale": "log"})
+            if by == "episode":
+                ax.locator_params(axis="x", integer=True)
+        axes[0].set_ylabel(y_label)
+        axes[-1].legend(title=by, loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
     return figure
 
 
-def draw_lines(ax: Axes, rows: list[Row], panel: Panel) -> None:
-    """Against the episode, a line for each method; against the state, a line for each episode."""
-    if panel.x == "episode":
-        lines, marker = group_by(rows, "method"), ""
-        ax.set_xscale("log")
-    else:
-        lines, marker = {f"episode {k}": line for k, line in group_by(rows, "episode").items()}, "."
-        ax.set_yscale("log")
-        ax.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
-    styles = itertools.cycle((colour, dashes) for dashes in ("--", ":", "-.") for colour in COLOURS)
-    for label, line in lines.items():
-        colour, dashes = RESERVED_STYLES.get(label) or next(styles)
-        x, y, error = (np.array([row[column] for row in line]) for column in (panel.x, panel.y, panel.standard_error))
-        ax.plot(x, y, color=colour, linestyle=dashes, linewidth=1.3, marker=marker, label=label)
-        ax.fill_between(x, y - 1.96 * error, y + 1.96 * error, color=colour, alpha=0.2, linewidth=0)
-    ax.grid(alpha=0.3)
-
-
-def start_tracking(args: Args) -> "wandb.Run":
+def start_tracking(args: Args, config: dict[str, Any]) -> Any:
+    """A W&B run beside any that the caller has open. It gets nothing about the machine."""
     import wandb
 
+    settings: dict[str, Any] = {"console": "off", "host": "", "disable_git": True, "save_code": False}
+    settings |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False}
     try:
         if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False):
-            sys.exit("error: --track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
-        return wandb.init(project=args.wandb_project_name, entity=args.wandb_entity, config=asdict(args))
+            raise StudyError("--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
+        return wandb.init(
+            args.wandb_entity, args.wandb_project_name, config=config, reinit="create_new", settings=settings
+        )
     except wandb.Error as error:
-        sys.exit(f"error: --track could not start W&B: {' '.join(str(error).split())}")
+        raise StudyError(f"--track could not start W&B: {' '.join(str(error).split())}") from error
 
 
-def log_to_wandb(run: "wandb.Run", tables: Tables, out_dir: Path) -> None:
+def log_to_wandb(run: Any, tables: Tables, out_dir: Path) -> None:
     import wandb
-
-    def key(row: Row, name: str) -> str:
-        return f"chain_{row['chain_length']}/{row['method']}/{name}"
 
     run.define_metric("*", step_metric="episode")
     for episode, rows in group_by(tables["learning_curves"], "episode").items():
-        run.log({"episode": episode} | {key(row, "expected_return"): row["mean_return"] for row in rows})
+        returns = {"chain_{chain_length}/{method}/expected_return".format(**row): row["mean_return"] for row in rows}
+        run.log({"episode": episode} | returns)
+    for row in tables["summary"]:
+        run.summary["chain_{chain_length}/{method}/mean_return".format(**row)] = row["mean_return"]
     run.log({name: wandb.Image(str(out_dir / f"{name}.png")) for name in FIGURES})
-    run.summary.update({key(row, "mean_return"): row["mean_return"] for row in tables["summary"]})
 
 
 def main() -> None:
     try:
         train(tyro.cli(Args))
+    except StudyError as error:
+        sys.exit(f"error: {error}")
     except MemoryError:
         sys.exit("error: the study does not fit in memory; lower --runs or --chain-lengths")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call train(Args(...))
     main()

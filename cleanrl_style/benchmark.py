@@ -139,7 +139,7 @@ def train_in_turns(agent: str, script_args: Any, args: Args, pipe: Connection) -
 def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) -> Connection:
     """Start an agent's process. It sends a first message once it has warmed up."""
     script = SCRIPTS[agent]
-    default = script.Args(env_id=args.env_id, cuda=args.cuda, compile=args.compile)
+    default = script.Args(env_id=args.env_id, buffer_size=10_000, cuda=args.cuda, compile=args.compile)
     script_args = tyro.cli(script.Args, args=flags, default=default)
     if script_args.learning_starts != default.learning_starts or script_args.run_dir:
         raise RunError("--learning-starts and --run-dir are the benchmark's to set")

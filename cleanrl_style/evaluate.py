@@ -20,8 +20,17 @@ from scipy import stats
 from tqdm import trange
 
 from cleanrl_style.cli import run_command
-from cleanrl_style.runs import FORMAT_1_NOTE, SCRIPTS, RunError, baselines, game_name, load_script, read_config
-from rainbow_atari import MAX_NOOPS, load, save
+from cleanrl_style.runs import (
+    FORMAT_1_NOTE,
+    SCRIPTS,
+    RunError,
+    baselines,
+    game_name,
+    load,
+    load_script,
+    read_config,
+    save,
+)
 
 STEPS_PER_SECOND = 15
 CODECS = {".webm": "VP80", ".mp4": "vp09"}  # OpenCV's wheels have no H.264, and browsers do not play its mp4v
@@ -123,7 +132,7 @@ def evaluate(args: Args) -> list[float]:
         (args.episodes >= 1, "--episodes must be at least 1"),
         (0 <= args.epsilon <= 1, "--epsilon must be from 0 to 1"),
         (args.seed >= 0, "--seed must not be negative"),
-        (frames is None or MAX_NOOPS < frames < 2**31, f"--max-episode-frames must be from {MAX_NOOPS + 1} to 2³¹ − 1"),
+        (frames is None or 30 < frames < 2**31, "--max-episode-frames must be from 31 to 2³¹ − 1"),
         (not args.video or args.video.suffix.lower() in (*CODECS, ".gif"), "--video must end in .webm, .mp4 or .gif"),
     ):
         if not holds:

@@ -25,10 +25,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 import cts
-import rainbow_atari
 from cleanrl_style import pixelcnn
 from cleanrl_style.cli import run_command
-from rainbow_atari import RunError, find_game, make_env
+from cleanrl_style.runs import SCRIPTS, RunError, find_game, has_sticky_actions
 
 MODELS = {"cts": ("CTS", "#0072B2"), "pixelcnn": ("PixelCNN", "#E69F00")}  # labels, and Okabe-Ito colours
 STATES = "current", "first"
@@ -51,7 +50,7 @@ class Args:
 
 def play(env_id: str, steps: int, seed: int) -> Iterator[tuple[int, Tensor]]:
     """A random policy's states: the game's number, from 1, and the newest frame as uint8 [1, 84, 84]."""
-    with make_env(env_id, fire=False) as env:
+    with SCRIPTS["rainbow"].make_env(env_id, fire=False) as env:
         env.action_space.seed(seed)
         game, obs = 1, env.reset(seed=seed)[0]
         for _ in range(steps):
@@ -128,9 +127,9 @@ def check_flags(args: Args) -> None:
 
 def describe(args: Args) -> str:
     """config.json: the flags, code and packages that decide the results."""
-    game, sticky = find_game(args.env_id)
+    game, sticky = find_game(args.env_id), has_sticky_actions(args.env_id)
     flags = {name: value for name, value in asdict(args).items() if name not in ("env_id", "out_dir")}
-    sources = __file__, pixelcnn.__file__, cts.__file__, rainbow_atari.__file__
+    sources = __file__, pixelcnn.__file__, cts.__file__, SCRIPTS["rainbow"].__file__
     code = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources)).hexdigest()
     versions = {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")}
     return json.dumps({"game": game, "sticky_actions": sticky, **flags, "code": code, "versions": versions}, indent=2)
@@ -168,7 +167,7 @@ def main() -> None:
     (out_dir / "config.json").write_text(config)
     write_csv(out_dir / "counts.csv", [row for rows in series.values() for row in rows])
     write_csv(out_dir / "summary.csv", summary)
-    draw(find_game(args.env_id)[0], first, series).savefig(out_dir / "pseudo_counts.png")
+    draw(find_game(args.env_id), first, series).savefig(out_dir / "pseudo_counts.png")
     print(f"{'model':10}{'state':9}{'median count':>14}{'fluctuation':>13}{'at the limit':>14}")
     for row in summary:
         print("{model:10}{state:9}{median_count:14.4g}{fluctuation:13.4f}{share_at_limit:14.1%}".format(**row))

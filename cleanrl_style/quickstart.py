@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-import states_sql_atari
-from cleanrl_style import evaluate, figures
+from cleanrl_style import evaluate
 from cleanrl_style.cli import run_command
-from cleanrl_style.results import Result, read_episodes, read_run
-from cleanrl_style.runs import QUICK, STATES_QUICK, RunError, baselines
-from cleanrl_style.study import Study
+from cleanrl_style.report import figures
+from cleanrl_style.report.loading import Result, read_episodes, read_run
+from cleanrl_style.report.tables import Study
+from cleanrl_style.runs import PRESETS, SCRIPTS, RunError, baselines
 
 LAST_GAMES = 15
 
@@ -47,10 +47,12 @@ def record_clip(run_dir: Path, path: Path, cuda: bool) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    args = tyro.cli(states_sql_atari.Args, default=states_sql_atari.Args(**QUICK, **STATES_QUICK))
+    algorithm, settings = PRESETS["states_sql_quick"]
+    script = SCRIPTS[algorithm]
+    args = tyro.cli(script.Args, default=script.Args(**settings))
     try:
-        run_dir = states_sql_atari.train(args)
-    except states_sql_atari.RunError as error:
+        run_dir = script.train(args)
+    except script.RunError as error:
         raise RunError(str(error)) from error
     result, curve, clip = read_run(run_dir), run_dir / "learning_curve.png", run_dir / "play.gif"
     if not clip.exists() or not clip.stat().st_size:

@@ -1,4 +1,7 @@
-"""What the commands know about the scripts, their run directories and the thesis's games and methods."""
+"""What the commands know about the scripts, their run directories and the thesis's games and methods.
+
+This is the only module that imports a script. The others take from here what they need of one.
+"""
 
 import csv
 import importlib.util
@@ -12,7 +15,15 @@ from typing import Any
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from rainbow_atari import FORMAT_1_DEFAULTS, FORMAT_VERSION, RunError, find_game, load
+from rainbow_atari import FORMAT_1_DEFAULTS as FORMAT_1_DEFAULTS
+from rainbow_atari import NOT_SETTINGS as NOT_SETTINGS
+from rainbow_atari import RunError as RunError
+from rainbow_atari import find_game as find_game
+from rainbow_atari import flag as flag
+from rainbow_atari import has_sticky_actions as has_sticky_actions
+from rainbow_atari import load as load
+from rainbow_atari import read_config as read_config
+from rainbow_atari import save as save
 
 SCRIPTS: dict[str, ModuleType] = {script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari)}
 
@@ -71,6 +82,9 @@ def read_table(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader((files("cleanrl_style.data") / f"{name}.csv").read_text("utf-8").splitlines()))
 
 
+THESIS_GAMES = tuple(dict.fromkeys(row["game"] for row in read_table("thesis_scores")))
+
+
 def baselines(table: str = "human_random") -> dict[str, tuple[float, float]]:
     """Each game's random and human score."""
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in read_table(table)}
@@ -78,7 +92,7 @@ def baselines(table: str = "human_random") -> dict[str, tuple[float, float]]:
 
 def game_name(env_id: str) -> str:
     """A game as the tables name it: bank_heist for BankHeistNoFrameskip-v4."""
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", find_game(env_id)[0]).lower()
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", find_game(env_id)).lower()
 
 
 def checked(script: ModuleType, args: Any) -> Any:
@@ -101,17 +115,3 @@ def load_script(path: Path) -> ModuleType:
     if missing := [name for name in ("ALGORITHM", "Args", "checked", "train") if not hasattr(script, name)]:
         raise RunError(f"--script {path} is not a copy of an Atari script: it has no {', '.join(missing)}")
     return script
-
-
-def read_config(run_dir: Path) -> dict[str, Any]:
-    """A run's config. A setting that had no flag in its format has the value that was used then."""
-    path = run_dir / "config.json"
-    config = load(path)
-    if not isinstance(config, dict) or config.get("format_version") not in (1, FORMAT_VERSION):
-        raise RunError(f"{path} is not the config of a run in format 1 or {FORMAT_VERSION}")
-    kinds = {"algorithm": str, "script": str, "script_hashes": list, "finished": bool, "args": dict}
-    if wrong := [key for key, kind in kinds.items() if not isinstance(config.get(key), kind)]:
-        raise RunError(f"{path} is damaged: it lacks a valid {', '.join(wrong)}")
-    if config["format_version"] == 1:
-        config["args"] = FORMAT_1_DEFAULTS | config["args"]
-    return config

@@ -20,7 +20,7 @@ from scipy import stats
 from tqdm import tqdm
 
 from cleanrl_style.cli import run_command
-from rainbow_atari import Agent, Args, Replay, compile_agent, make_env
+from rainbow_atari import Agent, Args, Replay, make_env, speed_up
 
 CHOICES = {"pixel_scale": (1 / 255, 1 / 16, 1.0), "init": ("torch", "glorot"), "adam_eps": (1.5e-4, 1e-8)}
 TRAINING_STEPS, TEST_STEPS, TARGET_UPDATES = 10_000, 4_000, 250
@@ -45,15 +45,14 @@ def train_offline(args: Args, steps: list[tuple], updates: int) -> Agent:
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)
     agent, rng = Agent(args, 4, device), np.random.default_rng(args.seed)
-    if args.compile:
-        compile_agent(agent)
+    speed_up({"agent": agent})
     replay = Replay(len(steps), 1, args.gamma, args.prioritized_replay_alpha, device)
     for step in steps:
         replay.add(*step)
     for update in range(1, updates + 1):
         agent.draw_noise()
         slots, batch = replay.sample(args.batch_size, args.prioritized_replay_beta, rng)
-        replay.update_priorities(slots, agent.update(batch)[1].cpu().numpy())
+        replay.update_priorities(slots, agent.update(batch).errors.cpu().numpy())
         if update % TARGET_UPDATES == 0:
             agent.target.load_state_dict(agent.online.state_dict())
     return agent

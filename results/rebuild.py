@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cleanrl_style import figures
 from cleanrl_style.cli import run_command
-from cleanrl_style.page import table
-from cleanrl_style.results import Result, load_results, read_csv
+from cleanrl_style.report import figures
+from cleanrl_style.report.loading import Result, load_results, read_csv
+from cleanrl_style.report.page import table
+from cleanrl_style.report.tables import Study
 from cleanrl_style.runs import RunError, read_table
-from cleanrl_style.study import Study
 from rainbow_atari import Args
 from results.probe import DELAYS, NO_REWARD, REVERSED
 

@@ -7,12 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from cleanrl_style.grid import as_words
+from cleanrl_style.sweep.grid import as_words
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = [rainbow_atari, sql_atari, states_sql_atari]
@@ -89,3 +90,50 @@ def read_wandb_records(path):
         if kind in (1, 4):  # a whole record, or its last chunk
             yield Record.FromString(payload)
             payload = b""
+
+
+def stop_at(script, args, step):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        steps = script.Run.steps
+        patch.setattr(script.Run, "steps", lambda run: (s if s < step else interrupt() for s in steps(run)))
+        script.train(args)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def spy(monkeypatch, owner, method, note):
+    """Collect note(*arguments) at each call of a method."""
+    notes, original = [], getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments: (notes.append(note(*arguments)), original(*arguments))[1])
+    return notes
+
+
+TRACED = {"channels": (4, 5), "kernels": (8, 4), "strides": (8, 2), "learning_rate": 1e-3}
+TRACED |= {"pixel_scale": 1 / 255, "adam_eps": 1.5e-4}  # with these, rounding does not build up over a run
+
+
+def traced_run(script, run_dir, **changes):
+    """Each update's β, loss and priorities, and the last weights."""
+    trace, update = [], script.Agent.update
+
+    def recorded(agent, batch, *beta):
+        result = update(agent, batch, *beta)
+        trace.append([tensor.cpu().clone() for tensor in (*beta, *result[:3])])
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(script.Agent, "update", recorded)
+        script.train(tiny(script, run_dir, env_id="Seaquest", **TRACED | changes))
+    return trace, weights(run_dir)
+
+
+def read_csv(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+HEADER = "global_step,episodic_return,episodic_length\n"
+BETA_HEADER = "global_step,temperature/beta_p10,temperature/beta_p50,temperature/beta_p90\n"
+ENTROPY_HEADER = BETA_HEADER.replace("\n", ",temperature/entropy\n")

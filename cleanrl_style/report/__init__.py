@@ -1,0 +1,1 @@
+"""`python -m cleanrl_style.report`: tables and figures from a folder of runs."""

@@ -1,0 +1,1 @@
+"""`python -m cleanrl_style.sweep`: games × methods × seeds, on this machine or on Slurm."""

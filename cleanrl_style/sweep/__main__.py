@@ -1,0 +1,127 @@
+"""Run games × methods × seeds, here or on Slurm. Run it again to skip what has finished and resume the rest.
+
+python -m cleanrl_style.sweep --workers 4    # the thesis's Table B.1: 600 runs
+python -m cleanrl_style.sweep --games breakout --methods states_sql --vary kappa=0.01,1 -- --total-timesteps 100000
+python -m cleanrl_style.sweep --slurm --partition gpu --gpus 1
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tyro
+from tqdm import tqdm
+
+from cleanrl_style.cli import run_command, split_flags
+from cleanrl_style.runs import FORMAT_1_NOTE, THESIS_GAMES, RunError, game_name, load_script
+from cleanrl_style.sweep.grid import Job, choose_methods, is_format_1, plan
+from cleanrl_style.sweep.local import run_here
+from cleanrl_style.sweep.needs import at_once
+from cleanrl_style.sweep.slurm import Cluster, run_on_slurm
+
+
+@dataclass
+class Args:
+    """Run games × methods × seeds. A flag after -- reaches each method that has a use for it."""
+
+    games: tuple[str, ...] = THESIS_GAMES
+    """the games"""
+    methods: tuple[str, ...] | None = None
+    """by default rainbow, sql_beta_10, sql_beta_100, sql_beta_1000, sql_linear and states_sql. There are also
+    states_sql_quick, rainbow_quick and rainbow_data_efficient"""
+    seeds: tuple[int, ...] = (1, 2, 3, 4, 5)
+    """the seeds"""
+    vary: tyro.conf.UseAppendAction[list[tuple[str, ...]]] = field(default_factory=list)
+    """script flags and the values to try, in every combination: kappa=0.01,0.1 shuffle-beta=false,true"""
+    script: Path | None = None
+    """an edited copy of one of the scripts, to run in its place"""
+    runs_dir: Path = Path("runs")
+    """the runs go in GAME/METHOD/seed_N below this"""
+    workers: int | None = None
+    """runs at a time: by default 1 here, and no limit on Slurm"""
+    dry_run: bool = False
+    """print the commands, and the memory and disk that they need, and run nothing"""
+    slurm: bool = False
+    """submit a Slurm job array, and wait for it"""
+    cluster: tyro.conf.OmitArgPrefixes[Cluster] = field(default_factory=Cluster)
+
+
+def split_commas(names: Sequence[str]) -> list[str]:
+    return [name for typed in names for name in typed.split(",") if name.strip()]
+
+
+def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
+    """Run the sweep, with `flags` for the scripts, and return the jobs that failed."""
+    games = split_commas(args.games)
+    names = None if args.methods is None else split_commas(args.methods)
+    for name, values in ("games", games), ("methods", names), ("seeds", list(args.seeds)):
+        if values == []:
+            raise RunError(f"--{name} needs at least one value")
+    if args.workers is not None and args.workers < 1:
+        raise RunError("--workers must be at least 1")
+    if args.cluster != Cluster() and not args.slurm:
+        raise RunError("--partition, --account, --time, --mem, --gpus and --cpus need --slurm")
+    for game in games:
+        try:
+            game_name(game)
+        except RunError as error:
+            raise RunError(str(error).replace("--env-id", "--games", 1)) from error
+    methods = choose_methods(names, load_script(args.script) if args.script else None)
+    vary = [entry for entries in args.vary for entry in entries]
+    runs_dir = args.runs_dir.expanduser()
+    planned = plan(games, methods, args.seeds, vary, flags, runs_dir)
+
+    jobs = [job for job in planned if not job.finished()]
+    if args.dry_run:
+        print(*jobs, sep="\n")
+    print(f"{len(planned)} run(s) in {runs_dir}: {len(planned) - len(jobs)} finished, {len(jobs)} to go.", flush=True)
+    if old := sum(is_format_1(job.run_dir) for job in planned):
+        print(f"{FORMAT_1_NOTE}. {old} of these run(s) keep them, and any that has yet to begin takes its script's.")
+        print("For today's defaults throughout, choose another --runs-dir.")
+    if not jobs:
+        return []
+    workers = min(args.workers or (len(jobs) if args.slurm else 1), len(jobs))
+    sizes = [job.gigabytes for job in jobs]
+    memory, disk = at_once(sizes, workers)
+    print(f"A run needs up to {max(sizes).memory:.1f} GB of memory.", end=" ")
+    print(f"With {workers} at a time they need up to {memory:.1f} GB of memory and {disk:.1f} GB of disk.", flush=True)
+    if args.dry_run:
+        return []
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+    if not args.slurm and memory > total:
+        cause = f"--workers {workers}" if workers > 1 else "one run, with its --buffer-size, network and density model,"
+        raise RunError(f"{cause} needs {memory:.1f} GB of memory, and this machine has {total:.1f}")
+
+    runs_dir.mkdir(parents=True, exist_ok=True)
+    failed = []
+    ending = run_on_slurm(jobs, workers, args.cluster, runs_dir / "slurm") if args.slurm else run_here(jobs, workers)
+    with closing(ending):
+        for job in tqdm(ending, total=len(jobs), unit="run", disable=None):
+            if not job.finished():
+                failed.append(job)
+            tqdm.write(f"{'FAILED' if job in failed else 'finished'}: {job.run_dir}")
+            sys.stdout.flush()
+    print(f"{len(planned) - len(failed)} of {len(planned)} run(s) have finished.")
+    for job in failed:
+        lines = job.log.read_text(errors="replace").strip().splitlines() if job.log.is_file() else []
+        print(f"FAILED, see {job.log}: {lines[-1] if lines else 'the run never started'}")
+    return failed
+
+
+def main() -> None:
+    own, flags = split_flags(sys.argv[1:])
+    args = tyro.cli(Args, args=own)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(1 if sweep(args, flags) else 0)
+    except KeyboardInterrupt:
+        print("The jobs go on. The same command waits for them again." if args.slurm else "The same command resumes.")
+        raise
+
+
+if __name__ == "__main__":
+    run_command(main)

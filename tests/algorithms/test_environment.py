@@ -1,0 +1,138 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from support import config, rows, tiny
+
+import rainbow_atari
+from cleanrl_style.runs import THESIS_GAMES, game_name
+from rainbow_atari import Args, RunError, checked, make_env
+
+
+@pytest.mark.parametrize(
+    "env_id, names",
+    [
+        ("BreakoutNoFrameskip-v4", ["BreakoutNoFrameskip-v4", "Breakout", "breakout", " BREAKOUT\n", "Breakout-v4"]),
+        ("ALE/Breakout-v5", ["ALE/Breakout-v5", "ale/breakout-v5", "Breakout-v5", "ALE/Breakout", "Breakout-v0"]),
+        ("BankHeistNoFrameskip-v4", ["bank_heist", "Bank Heist", "bank-heist", "BankHeistDeterministic-v4"]),
+        ("AlienNoFrameskip-v4", ["alien"]),
+        ("RiverraidNoFrameskip-v4", ["River Raid"]),
+        ("QbertNoFrameskip-v4", ["Q*bert"]),
+        ("MontezumaRevengeNoFrameskip-v4", ["Montezuma's Revenge", "Montezuma’s Revenge", "montezuma_revenge"]),
+        ("MsPacmanNoFrameskip-v4", ["Ms. Pac-Man"]),
+        ("UpNDownNoFrameskip-v4", ["Up'n Down", "Up and Down"]),
+        ("YarsRevengeNoFrameskip-v4", ["Yars' Revenge"]),
+        ("HeroNoFrameskip-v4", ["H.E.R.O."]),
+        ("RobotankNoFrameskip-v4", ["Robot Tank"]),
+        ("JamesbondNoFrameskip-v4", ["James Bond", "James Bond 007"]),
+    ],
+)
+def test_games_may_be_named_as_people_name_them(env_id, names):
+    assert {checked(Args(env_id=name)).env_id for name in names} == {env_id}
+
+
+@pytest.mark.parametrize("name, nearest", [("Brekout", "Breakout"), ("Montezuma", "MontezumaRevenge")])
+def test_an_unknown_game_gets_the_nearest(name, nearest):
+    with pytest.raises(RunError, match=f"--env-id .* nearest are {nearest}"):
+        checked(Args(env_id=name))
+
+
+def test_a_task_that_is_no_game_gets_a_way_on():
+    with pytest.raises(RunError, match=r"Acrobot-v1 is not an Atari game.*own-agent\.md"):
+        checked(Args(env_id="Acrobot-v1"))
+
+
+@pytest.mark.parametrize("name, sticky", [("breakout", 0), ("Breakout-v4", 0), ("ALE/Breakout-v5", 0.25)])
+def test_a_step_is_four_frames_and_only_v5_is_sticky(name, sticky):
+    env = make_env(name, fire=False)
+    env.reset(seed=0)
+    noops = env.unwrapped.ale.getEpisodeFrameNumber()
+    env.step(1)
+    assert 1 <= noops <= 30 and env.unwrapped.ale.getEpisodeFrameNumber() == noops + 4
+    assert env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
+
+
+def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life():
+    ours, rng = make_env("Breakout", fire=False), np.random.default_rng(0)
+    theirs = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4")), 4)
+    np.testing.assert_array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0])
+    lost, total, over = 0, 0, False
+    while not over:
+        obs, reward, over, _, info = ours.step(action := rng.integers(4))
+        their_obs, their_reward, their_over, *_ = theirs.step(action)
+        assert (reward, over) == (their_reward, their_over) and (over or np.array_equal(obs, their_obs))
+        lost, total = lost + info["life_lost"], total + reward
+    assert lost == 5 and info["episode"]["r"] == total
+
+
+def play(env, action):
+    """Every step's results in one game."""
+    env.reset(seed=0)
+    steps = [env.step(action)]
+    while "episode" not in steps[-1][4]:
+        steps.append(env.step(action))
+    return steps
+
+
+@pytest.mark.parametrize("fire", [True, False])
+def test_breakout_serves_every_ball_to_an_agent_that_never_fires(fire):
+    steps = play(make_env("Breakout", 2000, fire), 0)
+    assert sum(info["life_lost"] for *_, info in steps) == 5 * fire
+    assert steps[-1][2:4] == (fire, not fire)
+
+
+def test_a_serve_is_the_fire_that_an_agent_would_press_but_adds_no_step_or_frame():
+    ours, by_hand, rng = make_env("Breakout"), make_env("Breakout", fire=False), np.random.default_rng(0)
+    obs, info, steps = ours.reset(seed=0)[0], {}, 0
+    by_hand.reset(seed=0)
+    np.testing.assert_array_equal(obs, by_hand.step(1)[0][[-1] * 4])
+    while "episode" not in info:
+        next_obs, reward, over, _, info = ours.step(action := rng.integers(4))
+        expected = by_hand.step(action)
+        assert (reward, over, info["life_lost"]) == (expected[1], expected[2], expected[4]["life_lost"])
+        expected = by_hand.step(1) if info["life_lost"] and not over else expected
+        np.testing.assert_array_equal(next_obs, [*obs[1:], expected[0][-1]])
+        obs, steps = next_obs, steps + 1
+    assert info["episode"]["l"] == steps == expected[4]["episode"]["l"] - 5
+
+
+def test_a_reward_earned_in_a_serve_counts():
+    emulator = gym.make("ALE/Breakout-v5", frameskip=1, obs_type="grayscale").unwrapped
+    paid_for_every_frame = gym.wrappers.TransformReward(emulator, lambda _: 1)
+    steps = play(gym.wrappers.RecordEpisodeStatistics(rainbow_atari.AtariStack(paid_for_every_frame, True)), 0)
+    rewards = [reward for _, reward, *_ in steps]
+    assert rewards[:-1] == [8, *(8 if info["life_lost"] else 4 for *_, info in steps[1:-1])]
+    assert steps[-1][4]["episode"]["r"] == sum(rewards) > 4 * len(steps) + 16
+
+
+@pytest.mark.parametrize("game", ["Asterix", "Freeway"])  # action 1 is UP in both
+def test_a_game_without_fire_is_unharmed(game):
+    with_fire, without = (play(make_env(game, 4000, fire), 2) for fire in (True, False))
+    np.testing.assert_equal([step[:4] for step in with_fire], [step[:4] for step in without])
+    assert any(info["life_lost"] for *_, info in with_fire) == (game == "Asterix")
+
+
+def test_a_game_may_be_cut_at_any_frame_of_a_serve():
+    env = make_env("Breakout")
+    end_of_serve = next(info for *_, info in play(env, 0) if info["life_lost"])["episode_frame_number"]
+    for limit in *range(31, 35), *range(end_of_serve - 5, end_of_serve + 1):
+        *_, terminated, truncated, info = play(make_env("Breakout", limit), 0)[-1]
+        assert (terminated, truncated, info["episode_frame_number"]) == (False, True, limit)
+
+
+@pytest.mark.parametrize("extra", range(4))
+def test_a_cut_game_ends_on_its_own_last_frame(extra):
+    cut, whole = make_env("Freeway", 100 + extra), gym.make("FreewayNoFrameskip-v4", obs_type="grayscale")
+    cut.reset(seed=0)
+    whole.reset(seed=0)
+    while not (result := cut.step(0))[3]:
+        assert not result[4]["life_lost"]  # Freeway reports no lives
+    screens = [whole.step(0)[0] for _ in range(100 + extra)]
+    expected = rainbow_atari.cv2.resize(np.maximum(*screens[-2:]), (84, 84), interpolation=rainbow_atari.cv2.INTER_AREA)
+    assert not result[2] and np.array_equal(result[0][-1], expected)
+
+
+@pytest.mark.parametrize("game", [*THESIS_GAMES, "backgammon"])  # the last has no v4 id, and no NOOP among its actions
+def test_every_game_of_the_thesis_runs(game, tmp_path):
+    rainbow_atari.train(tiny(rainbow_atari, tmp_path, env_id=game, total_timesteps=48))
+    assert game_name(config(tmp_path)["args"]["env_id"]) == game
+    assert len(rows(tmp_path / "episodes.csv")) == len(rows(tmp_path / "metrics.csv")) == 1

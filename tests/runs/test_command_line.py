@@ -1,0 +1,104 @@
+"""The scripts as a user meets them: files to read, copy and run."""
+
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+import termios
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import SCRIPTS, config, python, rows, tiny, tiny_flags
+
+import rainbow_atari
+import sql_atari
+import states_sql_atari
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_the_defaults_are_the_thesiss(script):
+    expected = {"total_timesteps": 500_000, "gamma": 0.99, "learning_rate": 6.25e-5, "buffer_size": 1_000_000}
+    expected |= {"batch_size": 32, "noise_std": 0.5, "n_atoms": 51, "v_min": -10, "v_max": 10, "strides": (4, 2, 1)}
+    expected |= {"train_frequency": 4, "channels": (32, 32, 64), "kernels": (8, 4, 3), "hidden_units": 512}
+    expected |= {"n_step": 4 if script is rainbow_atari else 1, "max_episode_frames": 108_000}
+    expected |= {"kappa": 0.01, "beta_min": 1e-7, "density_size": 42} if script is states_sql_atari else {}
+    assert expected.items() <= asdict(script.Args()).items()
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_script_runs_alone_in_an_empty_folder(script, tmp_path):
+    for source in script.SOURCES:
+        shutil.copy(source, tmp_path)
+    name = Path(script.__file__).name
+    result = python(name, *tiny_flags(script, exp_name="../my try", total_timesteps=400, env_id="Pong"), cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    (run_dir,) = (tmp_path / "runs").iterdir()
+    games = [game["episodic_return"] for game in rows(run_dir / "episodes.csv") if game["global_step"] > 360]
+    *_, progress, score, _, place = result.stdout.splitlines()
+    assert re.search(r"400/400 \[.*<.*step/s, return ", progress) and result.stdout.count("step/s") < 5
+    assert score.startswith(f"Score: {np.mean(games):.2f}") and place.endswith(f"runs/{run_dir.name}")
+    saved = config(run_dir)
+    assert (saved["finished"], saved["algorithm"], saved["script"]) == (True, script.ALGORITHM, name)
+    assert list(saved["args"]) == [field.name for field in fields(script.Args)]
+    assert [row["global_step"] for row in rows(run_dir / "metrics.csv")] == [100, 200, 300, 400]
+
+    imported = set(re.findall(r"^(?:import|from) (\w+)", (tmp_path / name).read_text(), re.M))
+    for module in imported - sys.stdlib_module_names:
+        assert {"cv2": "opencv", "ale_py": "ale-py"}.get(module, module) in script.__doc__
+
+
+def test_a_terminal_gets_a_bar(tmp_path):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    command = [sys.executable, sql_atari.__file__, *tiny_flags(sql_atari, run_dir=tmp_path)]
+    subprocess.run(command, stdout=terminal, stderr=terminal, check=True)
+    assert re.search(r"\r100%\|.*120/120 .*step/s, return ", os.read(screen, 100_000).decode())
+
+
+BAD_FLAGS = """
+    --gamma 1.1 | --gamma nan | --learning-rate 0 | --learning-rate inf | --seed -1 | --total-timesteps 0 | --n-step 0
+    --batch-size 0 | --train-frequency 0 | --target-network-frequency 0 | --checkpoint-frequency -5 | --n-atoms 1
+    --v-min 10 | --v-max nan | --noise-std -1 | --prioritized-replay-alpha -1 | --prioritized-replay-beta 2
+    --start-e 0.5 | --end-e 2 --no-noisy | --end-e 0.5 --start-e 0.1 --no-noisy | --exploration-fraction nan --no-noisy
+    --learning-starts 500000 | --total-timesteps 2003 | --learning-starts 3 --n-step 5 | --buffer-size 31
+    --buffer-size 40 --n-step 50 | --channels 32 64 | --channels 32 0 64 | --strides 4 2 0 | --kernels 85 4 3
+    --strides 20 20 1 | --channels --kernels --strides | --hidden-units 0 | --max-episode-frames 30
+    --buffer-size 900000000000 --total-timesteps 900000000000 | --seed 99999999999999999999999 | --env-id CartPole-v1
+    --hidden-units 16000 --strides 1 1 1 --channels 1 1 16000 | --adam-eps 0 | --pixel-scale 0 | --pixel-scale nan
+"""
+BAD_SQL = "--beta 0 | --beta 1e39 | --kappa 0 --schedule linear | --kappa 1 | --beta 1 --schedule linear"
+BAD_STATES = """--kappa -1 | --kappa nan | --beta-min 0 | --density-size 0 | --density-size 85 | --density-levels 1
+    --density-levels 200 --buffer-size 100 | --total-timesteps 300000000"""
+
+
+@pytest.mark.parametrize(
+    "script, flags",
+    [
+        (script, flags.strip())
+        for script, table in ((rainbow_atari, BAD_FLAGS), (sql_atari, BAD_SQL), (states_sql_atari, BAD_STATES))
+        for flags in re.split(r"[|\n]", table.strip())
+    ],
+)
+def test_a_value_that_cannot_work_is_refused_in_one_line(script, flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["script", *flags.split()])
+    monkeypatch.setattr(script.signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit, match=rf"^error: .*{flags.split()[0]}\b.*$"):
+        script.main()
+    assert not list(tmp_path.iterdir())
+
+
+def test_numbers_may_be_given_as_people_type_them_in_python(tmp_path):
+    args = tiny(sql_atari, total_timesteps=4.8e1, seed=np.int64(3), channels=[4], beta=np.float32(2))
+    saved = config(sql_atari.train(replace(args, run_dir=tmp_path)))["args"]
+    assert repr([saved[name] for name in ("total_timesteps", "seed", "channels", "beta")]) == "[48, 3, [4], 2.0]"
+
+
+def test_a_run_dir_that_is_a_file_is_refused(tmp_path):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(sql_atari.RunError, match="--run-dir"):
+        sql_atari.train(tiny(sql_atari, tmp_path / "file"))

@@ -1,0 +1,97 @@
+"""A script inside someone else's program, in a notebook, and where POSIX is missing."""
+
+import re
+import socket
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+import torch
+import wandb
+from support import ROOT, SCRIPTS, TINY, config, python, read_wandb_records, stop_at, tiny, wandb_values
+
+import rainbow_atari
+import tabular_chainwalk
+from cleanrl_style import evaluate
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def train_briefly(script, **changes):
+    if script is tabular_chainwalk or script.Args.__doc__ == tabular_chainwalk.Args.__doc__:
+        return script.train(script.Args(chain_lengths=(2,), runs=2, episodes=2, betas=(), kappas=(), **changes))
+    return script.train(tiny(script, "run", total_timesteps=48, **changes))
+
+
+@pytest.mark.parametrize("flushing", [False, True])
+@pytest.mark.parametrize("stopped", [False, True])
+def test_torch_is_left_as_it_was(flushing, stopped):
+    torch.set_flush_denormal(flushing)
+    random_state = torch.get_rng_state()
+    if stopped:
+        stop_at(rainbow_atari, tiny(rainbow_atari, "run"), 50)
+    else:
+        train_briefly(rainbow_atari)
+    assert (torch.tensor(1e-30) * 1e-10 == 0) == flushing
+    assert torch.equal(torch.get_rng_state(), random_state) and not torch.backends.cudnn.deterministic
+
+
+@pytest.mark.parametrize("script", [rainbow_atari, tabular_chainwalk])
+def test_tracking_leaves_the_callers_run_open_and_says_nothing_of_the_machine(script, tmp_path):
+    with wandb.init(dir=tmp_path / "mine", settings={"x_disable_stats": True}) as mine:
+        train_briefly(script, track=True)
+        assert wandb.run is mine
+        mine.log({"still": "open"})
+    (ours,), (theirs,) = (list(tmp_path.glob(f"{folder}/**/*.wandb")) for folder in ("[rw]*", "mine"))
+    history = [wandb_values(record.history.item) for record in read_wandb_records(theirs) if record.HasField("history")]
+    assert [[name for name in row if name[0] != "_"] for row in history] == [["still"]]
+    records = list(read_wandb_records(ours))
+    assert {record.WhichOneof("record_type") for record in records}.isdisjoint({"output", "output_raw", "stats"})
+    sent = "".join(map(str, records))
+    assert not re.search("|".join(map(re.escape, [f'"{socket.gethostname()}"', str(tmp_path), sys.prefix])), sent)
+    assert not [path for path in (ours.parent / "files").iterdir() if path.is_file()]  # such as requirements.txt
+
+
+@pytest.mark.parametrize("script", [*SCRIPTS, tabular_chainwalk])
+def test_a_script_pasted_into_a_notebook_cell_trains_in_the_next(script, monkeypatch):
+    notebook = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    monkeypatch.setattr(sys, "argv", ["ipykernel_launcher.py", "-f", "kernel.json"])
+    exec(Path(script.__file__).read_text("utf-8"), vars(notebook))
+    result = train_briefly(notebook)
+    assert result["summary"] if script is tabular_chainwalk else config(result)["finished"]
+
+
+def test_a_script_trains_without_what_windows_lacks():
+    program = f"""
+import os, sys
+import filelock, torch._dynamo  # on Windows these take branches of their own
+sys.modules["fcntl"] = None
+del os.sysconf
+real_open = os.open
+os.open = lambda path, *rest, **more: sys.exit("opened a folder") if os.path.isdir(path) else real_open(path, *rest, **more)
+sys.path.insert(0, {str(ROOT)!r})
+sys.stdout.reconfigure(encoding="cp1252")
+from states_sql_atari import Args, train
+train(Args(run_dir="run", checkpoint_frequency=30, **{TINY}))
+"""
+    result = python("-c", program)
+    assert (result.returncode, result.stderr) == (0, "") and config(Path("run"))["finished"]
+
+
+@pytest.mark.parametrize("source", ["a new run", "format 1"])
+def test_the_docs_recipe_acts_as_evaluate_does(source):
+    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/running.md").read_text("utf-8"), re.DOTALL)
+    run_dir = ROOT / "tests/data/format_1/finished"
+    if source == "a new run":
+        run_dir = SCRIPTS[2].train(tiny(SCRIPTS[2], "run", noise_std=5.0))
+    page = {}
+    exec(recipe.replace('"runs/heist"', repr(str(run_dir))), page)
+    agent, env, _ = evaluate.load_agent(evaluate.Args(run_dir, cuda=False))
+    obs = torch.from_numpy(env.reset(seed=0)[0][None])
+    assert torch.equal(page["q"], agent.online.q_values(agent.online(obs)))
+    assert page["action"] == agent.act(obs[0].numpy())

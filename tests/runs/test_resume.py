@@ -1,0 +1,233 @@
+import itertools
+import multiprocessing
+import os
+import pickle
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import SCRIPTS, config, contents, read_wandb_records, rows, same_weights, stop_at, tiny, tiny_flags
+
+import cts
+import rainbow_atari
+import states_sql_atari
+from states_sql_atari import RunError, train
+
+# Sticky actions, a replay that wraps, and checkpoints both before and after learning starts.
+SETTINGS = {"env_id": "ALE/Seaquest-v5", "total_timesteps": 200, "buffer_size": 70, "checkpoint_frequency": 30}
+
+
+def settings(run_dir, script=states_sql_atari, **changes):
+    return tiny(script, run_dir, **SETTINGS | changes)
+
+
+def assert_same_run(run_dir, unbroken):
+    assert same_weights(run_dir, unbroken)
+    assert (run_dir / "episodes.csv").read_bytes() == (unbroken / "episodes.csv").read_bytes()
+    ours, theirs = ([row | {"charts/SPS": 0} for row in rows(each / "metrics.csv")] for each in (run_dir, unbroken))
+    assert ours == theirs
+    assert contents(run_dir).keys() == {"config.json", "episodes.csv", "metrics.csv", "model.pt"}
+
+
+def in_child(function, *arguments):
+    """Run in a new process, without importing torch each time. Returns its exit status."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["states_sql_atari", "torch._dynamo", "wandb"])
+    process = context.Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(settings(tmp_path_factory.mktemp("unbroken")))
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    stop_at(states_sql_atari, settings(tmp_path), 130)
+    return tmp_path
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("changes", [{}, {"noisy": False, "n_step": 5, "buffer_size": 20}])
+def test_a_run_stopped_many_times_equals_an_unbroken_one(script, changes, tmp_path):
+    changes = changes | ({"shuffle_beta": True} if script is states_sql_atari and changes else {})
+    args = settings(tmp_path / "broken", script, **changes)
+    for step in 10, 50, 101, 199:
+        stop_at(script, args, step)
+    assert_same_run(script.train(args), script.train(settings(tmp_path / "whole", script, **changes)))
+
+
+def killed_at_file_operation(args, number):
+    """kill -9 at that rename or deletion. A file about to be renamed is left half-written."""
+    counter = itertools.count(1)
+
+    def hook(event, details):
+        if event in ("os.rename", "os.remove") and os.path.exists(details[0]) and next(counter) == number:
+            if event == "os.rename":
+                os.truncate(details[0], os.path.getsize(details[0]) // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(hook)
+    train(args)
+
+
+def test_kill_9_at_every_file_operation_loses_nothing(tmp_path):
+    changes = {"total_timesteps": 130, "buffer_size": 30, "checkpoint_frequency": 50}
+    unbroken = train(settings(tmp_path / "unbroken", **changes))
+    for number in itertools.count(1):
+        args = settings(tmp_path / str(number), **changes)
+        if (status := in_child(killed_at_file_operation, args, number)) == 0:
+            break
+        assert status == -signal.SIGKILL
+        assert_same_run(train(args), unbroken)
+    assert number > 10
+
+
+def out_of_space(args):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))  # room for the new frames, and not for the rest
+    with pytest.raises(RunError, match=r"cannot write .*checkpoint.pt"):
+        train(args)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(stopped, unbroken):
+    before = (stopped / "checkpoint.pt").read_bytes()
+    assert in_child(out_of_space, settings(stopped)) == 0
+    assert (stopped / "checkpoint.pt").read_bytes() == before and not (stopped / "partial.tmp").exists()
+    assert_same_run(train(settings(stopped)), unbroken)
+
+
+def test_a_checkpoint_keeps_only_the_frames_that_replay_holds(tmp_path):
+    stop_at(states_sql_atari, settings(tmp_path, buffer_size=20), 199)
+    assert sum(len(torch.load(path)) for path in tmp_path.glob("*.frames")) == 24
+
+
+def test_a_finished_run_says_so_and_is_left_alone(unbroken, capsys):
+    before = contents(unbroken)
+    train(settings(unbroken))
+    assert "already finished" in capsys.readouterr().out and contents(unbroken) == before
+
+
+def test_another_experiment_is_refused_naming_each_difference(stopped):
+    before = contents(stopped)
+    with pytest.raises(RunError, match=r"--seed was 1, not 2; --kappa was 0.01, not 1; --checkpoint-frequency was 30"):
+        train(settings(stopped, seed=2, kappa=1, checkpoint_frequency=40))
+    with pytest.raises(RunError, match=r"density was CTS.size=6, levels=8., not CTS.size=6, levels=4"):
+        train(settings(stopped), cts.CTS(6, 4))
+    with pytest.raises(rainbow_atari.RunError, match="algorithm was states_sql, not rainbow"):
+        rainbow_atari.train(settings(stopped, rainbow_atari))
+    assert contents(stopped) == before
+
+
+def test_a_moved_run_resumes_under_other_names_with_its_logs_mended(stopped, unbroken, tmp_path_factory):
+    moved = Path(shutil.copytree(stopped, tmp_path_factory.mktemp("other") / "my rün"))
+    (moved / "episodes.csv").write_text("global_step;episodic")
+    assert_same_run(train(settings(moved, env_id="seaquest-v5", exp_name="x", torch_deterministic=False)), unbroken)
+
+
+def test_an_edited_script_and_new_packages_are_recorded(stopped, monkeypatch, capsys):
+    monkeypatch.setattr(states_sql_atari, "SOURCES", [Path(__file__)])
+    monkeypatch.setattr(states_sql_atari, "version", lambda _: "99")
+    train(settings(stopped))
+    warnings = capsys.readouterr().err
+    assert "script has changed" in warnings and len(set(config(stopped)["script_hashes"])) == 2
+    assert "goes on with 99" in warnings and config(stopped)["versions"]["torch"] == f"{torch.__version__}, 99"
+
+
+class OwnReplay:
+    """A user's replay, which shares nothing with ours but its methods."""
+
+    def __init__(self, *_):
+        self.steps = []
+
+    def add(self, obs, action, reward, next_obs, terminal, _ends_game):
+        self.steps.append([torch.tensor(part) for part in (obs, action, float(reward), 0.9 * (not terminal), next_obs)])
+
+    def sample(self, batch_size, _importance, rng):
+        drawn = [self.steps[slot] for slot in rng.integers(len(self.steps), size=batch_size)]
+        return None, states_sql_atari.Batch(*map(torch.stack, zip(*drawn)), torch.ones(batch_size))
+
+    def update_priorities(self, slots, errors):
+        pass
+
+    def save(self, _folder):
+        return {"mine": self.steps}
+
+    def restore(self, _folder, state):
+        self.steps = state["mine"]
+
+
+def test_a_users_own_replay_saves_and_restores_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(states_sql_atari, "Replay", OwnReplay)
+    stop_at(states_sql_atari, settings(tmp_path / "broken"), 130)
+    assert_same_run(train(settings(tmp_path / "broken")), train(settings(tmp_path / "whole")))
+
+
+@pytest.mark.parametrize("name", ["episodes.csv", "metrics.csv", "model.pt", "checkpoint.pt"])
+def test_files_of_an_unknown_run_are_not_overwritten(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(RunError, match="--run-dir"):
+        train(settings(tmp_path))
+    assert contents(tmp_path) == {name: b"mine"}
+
+
+def flip_a_bit(data):
+    return data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 0x80]) + data[len(data) // 2 + 1 :]
+
+
+@pytest.mark.parametrize("pattern", ["checkpoint.pt", "*.frames", "config.json"])
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda _: b"", lambda _: b"{}", flip_a_bit])
+def test_a_damaged_file_is_named_and_left_in_place(stopped, pattern, damage):
+    path = next(stopped.glob(pattern))
+    path.write_bytes(damage(path.read_bytes()))
+    before = contents(stopped)
+    with pytest.raises(RunError, match=f"{path.name} is .*damaged"):
+        train(settings(stopped))
+    assert contents(stopped) == before
+
+
+def test_loading_runs_no_code(stopped):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(stopped / "ran"),)
+
+    torch.save(MakesAFolder(), stopped / "checkpoint.pt")
+    with pytest.raises(RunError, match="damaged") as caught:
+        train(settings(stopped))
+    assert isinstance(caught.value.__cause__, pickle.UnpicklingError) and not (stopped / "ran").exists()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_live_run_is_locked_and_a_signal_ends_it_without_saving(stop, tmp_path):
+    changes = {"total_timesteps": 100_000, "checkpoint_frequency": 90_000}
+    flags = tiny_flags(states_sql_atari, run_dir=tmp_path, **SETTINGS | changes)
+    command = [sys.executable, states_sql_atari.__file__, *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            assert process.stdout.readline().startswith("Replay takes 0.0 GB")
+            assert process.stdout.readline().startswith("Training")
+            with pytest.raises(RunError, match="another process"):
+                train(settings(tmp_path, **changes))
+        finally:
+            process.send_signal(stop)
+        assert process.stdout.read().endswith(f"The same command with --run-dir {tmp_path} continues from step 0\n")
+    assert process.returncode == 128 + stop and not list(tmp_path.glob("checkpoint*"))
+
+
+def test_wandb_continues_under_the_same_id_from_the_announced_step(tmp_path, capsys):
+    stop_at(states_sql_atari, settings(tmp_path, track=True), 130)
+    step = torch.load(tmp_path / "checkpoint.pt")["step"]
+    assert step in [game["global_step"] for game in rows(tmp_path / "episodes.csv")]
+    assert f"continues from step {step}\n" in capsys.readouterr().out
+    train(settings(tmp_path, track=True))
+    assert f"from step {step} in" in capsys.readouterr().out
+    ids = {r.run.run_id for path in tmp_path.glob("wandb/offline*/*.wandb") for r in read_wandb_records(path)} - {""}
+    assert ids == {config(tmp_path)["wandb_id"]}

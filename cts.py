@@ -8,7 +8,8 @@ seen, and learns a weight w for staying with its own estimate e rather than swit
 Needs torch alone.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -25,10 +26,11 @@ def quantise(frames: Tensor, size: int, levels: int) -> Tensor:
         raise ValueError(f"frames must be grey, with the shape [batch, height, width], not {list(frames.shape)}")
 
     _, height, width = frames.shape
-    if height == width == 2 * size:  # the agents' case, and much faster this way
-        wide = frames.short()
-        rows = wide[:, 0::2] + wide[:, 1::2]
-        return (rows[..., 0::2] + rows[..., 1::2]).int() * levels >> 10  # over 4 pixels and 256 values
+    if height == width and height % size == 0:  # the agents' case, and much faster this way
+        side = height // size
+        rows = reduce(torch.add, frames.int().unflatten(1, (size, side)).unbind(2))
+        sums = reduce(torch.add, rows.unflatten(2, (size, side)).unbind(3))
+        return (sums.double() * levels).div_(256 * side**2).int()
 
     def overlaps(length: int) -> Tensor:  # [size, length]: how much of each old pixel lies in each new one, times size
         new = torch.arange(size, device=frames.device)[:, None] * length
@@ -54,7 +56,7 @@ class CTS(nn.Module):
 
     counts: Tensor  # [symbol, node, pixel]. With pixels last, a plain background reads contiguous memory.
     totals: Tensor  # [node, pixel]: counts, summed over the symbols
-    stay: Tensor  # [inner node, pixel]: w. All three are kept flat, or torch.compile would copy a table to write to it.
+    stay: Tensor  # [inner node, pixel]: w. All three are kept flat.
     frames_seen: Tensor
 
     def __init__(self, size: int = 42, levels: int = 8) -> None:
@@ -96,14 +98,15 @@ class CTS(nn.Module):
         nodes, cells = self._paths(frames)
         estimates = self._estimate(_tally(self.counts, cells), _tally(self.totals, nodes))
         t = self.frames_seen + torch.arange(len(frames), dtype=torch.float64, device=nodes.device)
-        for inner, e, alpha in zip(nodes[:, :DEPTH].flatten(1).long(), estimates, 1 / (t + 2)):
-            self._learn_weights(inner, e, alpha)
+        alphas = 1 / (t + 2)
+        w, p = estimates.new_empty(2, DEPTH, self.size**2)
+        w_rows, p_rows, flat_w = w.unbind(), p.unbind(), w.view(-1)  # once, as a view costs as much as a step below
+        for inner, e, alpha, keep in zip(nodes[:, :DEPTH].flatten(1), estimates, alphas, 1 - 2 * alphas):
+            torch.index_select(self.stay, 0, inner, out=flat_w)
+            _mix(e.unbind(), w_rows, out=p_rows)
+            _switch(w, e, p, alpha, keep)
+            self.stay.scatter_(0, inner, flat_w)
         self.frames_seen += len(frames)
-
-    def compile(self, **options: Any) -> None:
-        """Put the model's arithmetic through torch.compile. This is for a GPU: on a CPU the plain code is faster."""
-        for name in "_predict", "_learn_weights":
-            setattr(self, name, torch.compile(getattr(self, name), **options))
 
     def _paths(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Indices [B, DEPTH + 1, pixels] from the root down: of the nodes, and of their counts of the symbol."""
@@ -136,31 +139,28 @@ class CTS(nn.Module):
         """[DEPTH + 1, ...] → [2, ...]: each pixel's term in log ρ and in PG. `after` is after an imagined update."""
         count, total, w = _read(self.counts, cells), _read(self.totals, nodes), _read(self.stay, nodes[:DEPTH])
         e, e_after = self._estimate(count, total), self._estimate(count + 1, total + 1)
-        p = _mix(e, w)
-        p_after = _mix(e_after, _switch(w, e, p, alpha=1 / (self.frames_seen.double() + 2)))
+        p, p_after = torch.empty_like(w), torch.empty_like(w)
+        alpha = 1 / (self.frames_seen.double() + 2)
+        _mix(e.unbind(), w.unbind(), out=p.unbind())
+        _switch(w, e, p, alpha, keep=1 - 2 * alpha)
+        _mix(e_after.unbind(), w.unbind(), out=p_after.unbind())
         return torch.stack([p[0], p_after[0] / p[0]]).log()
 
     def _estimate(self, count: Tensor, total: Tensor) -> Tensor:
         """A node's own estimate e = (c[x] + 1/levels)/(Σc + 1)."""
         return count.double().add_(1 / self.levels).div_(total.double().add_(1))
 
-    def _learn_weights(self, inner: Tensor, e: Tensor, alpha: Tensor) -> None:
-        w = self.stay.index_select(0, inner).view(DEPTH, -1)
-        self.stay.index_copy_(0, inner, _switch(w, e, _mix(e, w), alpha).view(-1))
 
-
-def _mix(e: Tensor, w: Tensor) -> Tensor:
+def _mix(e: Sequence[Tensor], w: Sequence[Tensor], out: Sequence[Tensor]) -> None:
     """The inner nodes' predictions p = w·e + (1 − w)·p_child, where a leaf predicts its own e."""
-    es, ws = e.unbind(), w.unbind()
-    p = [es[DEPTH]]
+    child = e[DEPTH]
     for depth in reversed(range(DEPTH)):
-        p.insert(0, torch.lerp(p[0], es[depth], ws[depth]))
-    return torch.stack(p[:DEPTH])
+        child = torch.lerp(child, e[depth], w[depth], out=out[depth])
 
 
-def _switch(w: Tensor, e: Tensor, p: Tensor, alpha: Tensor) -> Tensor:
-    """The new stay weights α + (1 − 2α)·w·e/p: the posterior, kept off 0 and 1 so that a node can still switch."""
-    return (w * e[:DEPTH]).div_(p).mul_(1 - 2 * alpha).add_(alpha)
+def _switch(w: Tensor, e: Tensor, p: Tensor, alpha: Tensor, keep: Tensor) -> None:
+    """w ← α + keep·w·e/p, with keep = 1 − 2α: the posterior, kept off 0 and 1 so that a node can still switch."""
+    torch.addcmul(alpha, w.mul_(e[:DEPTH]).div_(p), keep, out=w)
 
 
 def _tally(table: Tensor, index: Tensor) -> Tensor:
@@ -168,7 +168,7 @@ def _tally(table: Tensor, index: Tensor) -> Tensor:
     found, ones = table.new_empty(index.shape), table.new_ones(index.shape[1:].numel())
     for frame_index, frame_found in zip(index.flatten(1), found.flatten(1)):
         torch.index_select(table, 0, frame_index, out=frame_found)
-        table.index_add_(0, frame_index, ones)
+        table.scatter_add_(0, frame_index, ones)
     return found
 
 

@@ -703,7 +703,6 @@ def speed_up(parts: dict[str, Any]) -> None:
     agent.optimizer.register_step_post_hook(lambda adam, *_: adam.param_groups[0].update(capturable=False))
     density = parts["density"]
     if type(density) is cts.CTS:
-        density.compile(fullgraph=True, dynamic=False)
         vars(density).update(pseudo_count=CudaGraph(density.pseudo_count), update=CudaGraph(density.update))
 
 

@@ -90,7 +90,7 @@ def test_matches_a_per_pixel_version_on_real_frames(frames, size, levels):
     np.testing.assert_allclose(queries(model, frames[10:]), expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("shape", [(84, 84), (210, 160), (42, 42), (5, 100), (1, 1)])
+@pytest.mark.parametrize("shape", [(84, 84), (126, 126), (210, 160), (42, 42), (5, 100), (1, 1)])
 def test_any_frame_size_is_averaged_by_area(shape):
     plain = torch.tensor([0, 31, 32, 96, 255], dtype=torch.uint8).view(-1, 1, 1).expand(-1, *shape)  # on the boundaries
     batch = torch.cat([noise(3, *shape), plain])

@@ -5,7 +5,6 @@ import torch
 from support import traced_run
 from torch._dynamo.utils import counters
 
-import cts
 import sql_atari
 import states_sql_atari
 
@@ -35,18 +34,3 @@ def test_compiled_mellowmax_is_accurate_at_every_allowed_beta(device):
     q, beta = torch.randn(31, 18, device=device), torch.logspace(-10, 20, 31, device=device)
     compiled = torch.compile(sql_atari.mellowmax, fullgraph=True)(q, beta)
     torch.testing.assert_close(compiled, sql_atari.mellowmax(q, beta), rtol=0, atol=2e-6)
-
-
-def test_compiled_cts_gives_the_plain_counts():
-    plain, other = cts.CTS(6), cts.CTS(6)
-    other.compile(fullgraph=True, dynamic=False)
-    for _ in range(6):
-        frames = (torch.rand(8, 12, 12) < 0.05).byte() * 255
-        nodes, cells = (index.transpose(0, 1) for index in other._paths(frames))
-        terms = other._predict(nodes, cells).sum(2)  # every pixel, as on a GPU
-        count = cts.count_from_gain(*terms, other.frames_seen.double())
-        torch.testing.assert_close(count, plain.pseudo_count(frames), rtol=1e-9, atol=0)
-        plain.update(frames)
-        other.update(frames)
-    assert counters["stats"]["unique_graphs"] == 2
-    torch.testing.assert_close(other.state_dict(), plain.state_dict(), rtol=1e-12, atol=0)

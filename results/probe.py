@@ -3,14 +3,12 @@
 A 1-step Rainbow agent makes 3,000 updates on 10,000 steps of random Breakout, with a target copy every 250. On 4,000
 other steps, the mass that it puts on a return of 0 should then tell the steps that lose a life from the rest.
 
-python -m results.probe results/defaults/probe.csv --workers 2
+python -m results.probe probe.csv    # repeat it to go on
 """
 
-import itertools
-import multiprocessing
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +20,9 @@ from tqdm import tqdm
 from cleanrl_style.cli import run_command
 from rainbow_atari import Agent, Args, Replay, make_env, speed_up
 
-CHOICES = {"pixel_scale": (1 / 255, 1 / 16, 1.0), "init": ("torch", "glorot"), "adam_eps": (1.5e-4, 1e-8)}
+OLD: dict[str, Any] = {"pixel_scale": 1 / 255, "init": "torch", "adam_eps": 1.5e-4}
+NEW: dict[str, Any] = {"pixel_scale": 1.0, "init": "glorot", "adam_eps": 1e-8}
+SETTINGS = {"old": OLD, **{f"old but {name}": OLD | {name: NEW[name]} for name in NEW}, "new": NEW}
 TRAINING_STEPS, TEST_STEPS, TARGET_UPDATES = 10_000, 4_000, 250
 
 
@@ -74,20 +74,13 @@ def probe(args: Args, updates: int = 3_000) -> dict[str, float]:
     }
 
 
-def probe_row(args: Args) -> dict[str, object]:
-    torch.set_num_threads(1)
-    return {name: getattr(args, name) for name in (*CHOICES, "seed")} | probe(args)
-
-
-def main(out: Path, /, seeds: tuple[int, ...] = (1, 2, 3, 4, 5), workers: int = 1, compile: bool = False) -> None:
-    """Probe every combination of the choices with the default network, and write a row for each to a new CSV file."""
-    settings = [dict(zip(CHOICES, values)) for values in itertools.product(*CHOICES.values())]
-    jobs = [replace(Args(seed=seed, compile=compile), **each) for seed in seeds for each in settings]
-    with out.open("x") as file, multiprocessing.get_context("spawn").Pool(workers) as pool:
-        rows = pool.imap(probe_row, jobs, chunksize=4)  # the four of one seed and scale share their steps and code
-        for number, row in enumerate(tqdm(rows, total=len(jobs), disable=None)):
-            pd.DataFrame([row]).to_csv(file, header=number == 0, index=False, float_format="%.6g")
-            file.flush()
+def main(out: Path, /, seeds: tuple[int, ...] = (1, 2, 3, 4, 5)) -> None:
+    """Probe each of the settings with the default network, and add the rows that a CSV file lacks."""
+    done = pd.read_csv(out)[["setting", "seed"]].to_numpy().tolist() if out.exists() else []
+    jobs = [[setting, seed] for seed in seeds for setting in SETTINGS if [setting, seed] not in done]
+    for setting, seed in tqdm(jobs, disable=None):
+        row = {"setting": setting, "seed": seed} | probe(Args(seed=seed, **SETTINGS[setting]))
+        pd.DataFrame([row]).to_csv(out, mode="a", header=not out.exists(), index=False, float_format="%.4f")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def count_from_gain(log_prob: Tensor, gain: Tensor, limit: Tensor) -> Tensor:
 
 
 class CTS(nn.Module):
-    """Every method takes grey uint8 frames [B, H, W] of any size. Queries return float64 [B] and change nothing.
+    """Every method takes grey uint8 frames [B, H, W] of any size. Queries return float64, and change nothing.
 
     The tables take 305 MB at the defaults and grow as size² · levels⁵ (see `table_bytes`). They count up to 2³¹ − 1
     frames. For RGB frames [B, H, W, 3], pass `frames.float().mean(-1).byte()`.
@@ -63,7 +63,7 @@ class CTS(nn.Module):
         super().__init__()
         if size < 1 or not 2 <= levels <= 256:
             raise ValueError(f"CTS needs size ≥ 1 and 2 to 256 levels, not size={size} and levels={levels}")
-        self.size, self.levels = size, levels
+        self.size, self.levels, self.has_seen_grey = size, levels, False
         inner, nodes = _count_nodes(size, levels)
         self.register_buffer("counts", torch.zeros(levels * nodes, dtype=torch.int32))
         self.register_buffer("totals", torch.zeros(nodes, dtype=torch.int32))
@@ -81,15 +81,19 @@ class CTS(nn.Module):
 
     def log_prob(self, frames: Tensor) -> Tensor:
         """log ρ."""
-        return self._query(frames)[0]
+        return self._query(frames)[0].sum(1)
 
     def prediction_gain(self, frames: Tensor) -> Tensor:
         """PG = log ρ′ − log ρ (5.2), where ρ′ is what ρ would be after one update on that frame alone."""
-        return self._query(frames)[1]
+        return self._query(frames)[1].sum(1)
+
+    def pixel_gains(self, frames: Tensor) -> Tensor:
+        """[B, size, size]: each pixel's term in PG."""
+        return self._query(frames)[1].unflatten(1, (self.size, self.size))
 
     def pseudo_count(self, frames: Tensor) -> Tensor:
         """n (5.1): how often the model has in effect seen each frame."""
-        log_prob, gain = self._query(frames)
+        log_prob, gain = self._query(frames).sum(2)
         return count_from_gain(log_prob, gain, limit=self.frames_seen.double())
 
     @torch.inference_mode()
@@ -108,10 +112,20 @@ class CTS(nn.Module):
             self.stay.scatter_(0, inner, flat_w)
         self.frames_seen += len(frames)
 
+    def symbols(self, frames: Tensor) -> Tensor:
+        """[B, size, size]: what the model sees of the frames."""
+        symbols = quantise(frames, self.size, self.levels)
+        if not self.has_seen_grey and len(frames):  # only at first, as it makes a GPU wait
+            brightest = int(frames.max())
+            if brightest == 1 and self.levels < 256:
+                raise ValueError("frames must run from 0 to 255, and these hold only 0 and 1. See ChannelCTS")
+            self.has_seen_grey = brightest > 0
+        return symbols
+
     def _paths(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Indices [B, DEPTH + 1, pixels] from the root down: of the nodes, and of their counts of the symbol."""
         index_type = torch.int32 if len(self.counts) < 2**31 else torch.int64
-        symbols = quantise(frames, self.size, self.levels).to(self.counts.device, index_type)
+        symbols = self.symbols(frames).to(self.counts.device, index_type)
         padded = F.pad(symbols, (1, 1, 1, 0)) + 1  # outside the frame the symbol is 0; the 1 is for `child` below
         context = padded[:, 1:, :-2], padded[:, :-1, 1:-1], padded[:, :-1, :-2], padded[:, :-1, 2:]  # ←, ↑, ↖, ↗
         path = [torch.zeros_like(symbols)]
@@ -122,10 +136,10 @@ class CTS(nn.Module):
         return nodes, nodes + symbols.flatten(1)[:, None] * len(self.totals)
 
     def _query(self, frames: Tensor) -> Tensor:
-        """[2, B]: log ρ and PG."""
+        """[2, B, pixels]: each pixel's term in log ρ and in PG."""
         nodes, cells = (index.transpose(0, 1) for index in self._paths(frames))
         if not (cells.is_cpu and len(frames)):
-            return self._predict(nodes, cells).sum(2)
+            return self._predict(nodes, cells)
         # Most pixels take the same path as in the first frame, so compute only the rest. A GPU would have to wait.
         distinct = cells[DEPTH] != cells[DEPTH, 0]
         distinct[0] = True
@@ -133,10 +147,10 @@ class CTS(nn.Module):
         predicted = self._predict(nodes[:, frame, pixel], cells[:, frame, pixel])
         terms = predicted[:, None, : self.size**2].repeat(1, len(frames), 1)
         terms[:, frame, pixel] = predicted
-        return terms.sum(2)
+        return terms
 
     def _predict(self, nodes: Tensor, cells: Tensor) -> Tensor:
-        """[DEPTH + 1, ...] → [2, ...]: each pixel's term in log ρ and in PG. `after` is after an imagined update."""
+        """[DEPTH + 1, ...] → [2, ...], as `_query`. `after` is after an imagined update."""
         count, total, w = _read(self.counts, cells), _read(self.totals, nodes), _read(self.stay, nodes[:DEPTH])
         e, e_after = self._estimate(count, total), self._estimate(count + 1, total + 1)
         p, p_after = torch.empty_like(w), torch.empty_like(w)
@@ -149,6 +163,13 @@ class CTS(nn.Module):
     def _estimate(self, count: Tensor, total: Tensor) -> Tensor:
         """A node's own estimate e = (c[x] + 1/levels)/(Σc + 1)."""
         return count.double().add_(1 / self.levels).div_(total.double().add_(1))
+
+
+class ChannelCTS(CTS):
+    """For binary images [B, size, size, levels − 1], such as MinAtar's. A pixel's symbol is its last lit channel."""
+
+    def symbols(self, frames: Tensor) -> Tensor:
+        return (frames * torch.arange(1, self.levels, device=frames.device)).amax(3)
 
 
 def _mix(e: Sequence[Tensor], w: Sequence[Tensor], out: Sequence[Tensor]) -> None:

@@ -15,7 +15,9 @@ import copy
 import csv
 import difflib
 import gc
+import gzip
 import hashlib
+import io
 import json
 import math
 import os
@@ -25,8 +27,9 @@ import signal
 import sys
 import time
 import zipfile
+import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from importlib.metadata import version
@@ -100,17 +103,19 @@ class Args:
     start_e: Share = 1.0  # ε-greedy: the first ε
     end_e: Share = 0.01  # ε-greedy: the last ε
     exploration_fraction: Share = 0.1  # ε-greedy: the share of the run over which ε falls
+    repeat_action_probability: Share | None = None  # sticky actions; by default 0.25 for a v0 or v5 id, and else 0
     fire: bool = True  # press FIRE for the agent at a game's start and after a lost life, in games that have it
     max_episode_frames: Annotated[int, Field(gt=30, lt=2**31)] = 108_000  # a game is cut after this many frames
 
     run_dir: str | Path | None = None  # where the run's files go, or the run to continue; by default a new one in runs/
     checkpoint_frequency: Steps = 25_000  # save, and reseed, at the first game end after each such interval
+    mix_code: bool = False  # continue a run, or accept it as finished, though another version of this file made it
     exp_name: str = SCRIPT.stem  # part of the run's name
     cuda: bool = True  # use a GPU if there is one
     compile: bool = False  # use torch.compile, and on a GPU CUDA graphs: see `CudaGraph` before you edit `Agent`
     torch_deterministic: bool = True  # keep cuDNN to its deterministic algorithms
     track: bool = False  # log to Weights & Biases too
-    wandb_project_name: str = "states-sql"  # with --track: the W&B project
+    wandb_project_name: str = os.environ.get("WANDB_PROJECT", "states-sql")  # with --track: the W&B project
     wandb_entity: str | None = None  # with --track: the W&B team
 
 
@@ -237,12 +242,16 @@ def has_sticky_actions(env_id: str) -> bool:
     return typed.endswith(("v0", "v5")) or (typed.startswith("ale") and not typed.endswith("v4"))
 
 
-def make_env(env_id: str, max_episode_frames: int = 108_000, fire: bool = True) -> gym.Env:
+def make_env(
+    env_id: str, max_episode_frames: int = 108_000, fire: bool = True, repeat_action_probability: float | None = None
+) -> gym.Env:
+    if repeat_action_probability is None:
+        repeat_action_probability = 0.25 if has_sticky_actions(env_id) else 0.0
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     env = gym.make(
         f"ALE/{find_game(env_id)}-v5",
         frameskip=1,  # AtariStack skips the frames
-        repeat_action_probability=0.25 if has_sticky_actions(env_id) else 0.0,
+        repeat_action_probability=repeat_action_probability,
         max_num_frames_per_episode=max_episode_frames,
         obs_type="grayscale",
     )
@@ -362,6 +371,7 @@ class Replay:
         self.max_priority = 1.0
         self.steps = self.game_start = self.ready = 0  # the rows from `ready` on still lack rewards
         self.saved_frames: dict[int, int] = {}  # each file's first step, and its end
+        self.checksums: dict[int, int] = {}
 
     def add(
         self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminal: bool, ends_game: bool
@@ -429,14 +439,15 @@ class Replay:
         oldest = self.steps - len(self.frames)
         for first in range(max(0, oldest, *self.saved_frames.values()), self.steps, 10_000):
             self.saved_frames[first] = min(first + 10_000, self.steps)
-            places = np.arange(first, self.saved_frames[first]) % len(self.frames)
-            save(torch.from_numpy(self.frames[places]), folder / f"checkpoint.{first}.frames")
+            frames = self.frames[np.arange(first, self.saved_frames[first]) % len(self.frames)]
+            self.checksums[first] = zlib.crc32(frames.data)
+            save(torch.from_numpy(frames), folder / f"checkpoint.{first}.frames")
         self.saved_frames = {first: end for first, end in self.saved_frames.items() if end > oldest}
         return {
             "files": [f"checkpoint.{first}.frames" for first in self.saved_frames],
             "frames": self.saved_frames,
             "arrays": {name: torch.from_numpy(getattr(self, name).view(np.uint8)) for name in self.ARRAYS},
-            "replay": {"last_frames": self.last_frames, "max_priority": self.max_priority},
+            "replay": {"last_frames": self.last_frames, "max_priority": self.max_priority, "checksums": self.checksums},
         }
 
     def restore(self, folder: Path, state: dict[str, Any]) -> None:
@@ -446,7 +457,11 @@ class Replay:
         for name in self.ARRAYS:
             getattr(self, name).view(np.uint8)[:] = state["arrays"][name].numpy()
         for first, end in self.saved_frames.items():
-            self.frames[np.arange(first, end) % len(self.frames)] = load(folder / f"checkpoint.{first}.frames").numpy()
+            path = folder / f"checkpoint.{first}.frames"
+            frames = load(path).numpy()
+            if len(frames) != end - first or self.checksums.get(first) not in (None, zlib.crc32(frames.data)):
+                raise RunError(f"{path} is from another run. Nothing was changed")
+            self.frames[np.arange(first, end) % len(self.frames)] = frames
 
 
 # ---- The agent and its training loop ----
@@ -520,7 +535,8 @@ def reseed(env: gym.Env, rng: np.random.Generator) -> np.ndarray:
 def train(args: Args) -> Path:
     """Train, or continue the run in `args.run_dir`, and return that directory."""
     args = checked(with_stored_defaults(args))
-    with Run(args) as run, make_env(args.env_id, args.max_episode_frames, args.fire) as env:
+    env = make_env(args.env_id, args.max_episode_frames, args.fire, args.repeat_action_probability)
+    with Run(args) as run, env:
         torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
         torch.backends.cudnn.deterministic = args.torch_deterministic
         torch.manual_seed(args.seed)
@@ -583,12 +599,20 @@ def train(args: Args) -> Path:
 # ==== Nothing below changes what is learned: checks, speed, the run's files and resuming. Skip it freely. ====
 
 SOURCES = [SCRIPT]
-NOT_SETTINGS = {"run_dir", "exp_name", "cuda", "compile", "torch_deterministic"}  # these may change on resuming
+CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SCRIPT.is_file() else str(time.time())  # a notebook
+NOT_SETTINGS = {
+    "run_dir",
+    "mix_code",
+    "exp_name",
+    "cuda",
+    "compile",
+    "torch_deterministic",
+}  # a resume may change these
 NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
 FORMAT_VERSION = 2
 FORMAT_1_DEFAULTS: dict[str, Any] = {"learning_starts": 20_000, "target_network_frequency": 8_000}
 FORMAT_1_DEFAULTS |= {"pixel_scale": 1 / 255, "init": "torch", "adam_eps": 1.5e-4, "fire": False}  # these had no flag
-FORMAT_1_DEFAULTS |= {"noisy_epsilon": False}
+FORMAT_1_DEFAULTS |= {"noisy_epsilon": False, "repeat_action_probability": None}
 
 
 class RunError(ValueError):
@@ -609,9 +633,20 @@ def find_game(env_id: str) -> str:
     if name in games:
         return games[name]
     if env_id in gym.registry:
-        raise RunError(f"--env-id {env_id} is not an Atari game. For other tasks, see docs/own-agent.md")
+        raise RunError(f"--env-id {env_id} is not an Atari game. For other tasks, use states_sql.py")
     nearest = ", ".join(games[match] for match in difflib.get_close_matches(name, games, cutoff=0))
     raise RunError(f"--env-id {env_id!r} is not a known game. The nearest are {nearest}")
+
+
+def standard_game(env_id: str, repeat_action_probability: float | None) -> dict[str, Any]:
+    """These two flags, with an id that gymnasium knows. The newer games have only v5, whose actions are sticky."""
+    game = find_game(env_id)
+    v4, v5 = f"{game}NoFrameskip-v4", f"ALE/{game}-v5"
+    if has_sticky_actions(env_id):
+        return {"env_id": v5, "repeat_action_probability": repeat_action_probability}
+    if v4 in gym.registry:
+        return {"env_id": v4, "repeat_action_probability": repeat_action_probability}
+    return {"env_id": v5, "repeat_action_probability": repeat_action_probability or 0.0}
 
 
 def checked(args: Args) -> Args:
@@ -645,8 +680,7 @@ def checked(args: Args) -> Args:
     for message, holds in rules.items():
         if not holds:
             raise RunError(message)
-    game = find_game(args.env_id)
-    return replace(args, env_id=f"ALE/{game}-v5" if has_sticky_actions(args.env_id) else f"{game}NoFrameskip-v4")
+    return replace(args, **standard_game(args.env_id, args.repeat_action_probability))
 
 
 class CudaGraph:
@@ -695,33 +729,40 @@ def speed_up(parts: dict[str, Any]) -> None:
 
 def save(content: Any, path: Path) -> None:
     """Write text or tensors to the disk, so that `path` is at every moment either its old self or its new one."""
-    partial = path.with_name("partial.tmp")
+    partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
             if isinstance(content, str):
                 file.write(content.encode())
+            elif path.suffix == ".gz":
+                with gzip.GzipFile("", "wb", 3, file, mtime=0) as packed:
+                    torch.save(content, packed)  # type: ignore[arg-type]
             else:
                 torch.save(content, file)
             file.flush()
             os.fsync(file)
         partial.replace(path)
     except (OSError, RuntimeError) as error:
-        raise RunError(f"cannot write {path}. Is the disk full? ({str(error).splitlines()[0]})") from error
-    finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+        cause = getattr(error, "strerror", error.__context__ or error)  # torch wraps the system's error in its own
+        raise RunError(f"cannot write {path}: {cause}") from error
 
 
 def load(path: Path) -> Any:
     """Read what `save` wrote. Nothing in the file is ever run."""
     try:
+        data = path.read_bytes()
         if path.suffix == ".json":
-            return json.loads(path.read_bytes())
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():  # torch.load ignores the checksums
-                raise zipfile.BadZipFile
-        return torch.load(path, map_location="cpu", weights_only=True)
+            return json.loads(data)
+        if path.suffix == ".gz":
+            data = gzip.decompress(data)
+        if zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch.load ignores the checksums
+            raise zipfile.BadZipFile
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # damage can surface as almost any exception
-        raise RunError(f"{path} is missing or damaged ({type(error).__name__}). Nothing was changed") from error
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise RunError(f"{path} is missing or damaged ({cause}). Nothing was changed") from error
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
@@ -734,7 +775,8 @@ def read_config(run_dir: Path) -> dict[str, Any]:
         if not isinstance(config.get(key), kind):
             raise RunError(f"{path} is damaged: it lacks a valid {key}")
     if config["format_version"] == 1:
-        config["args"] = FORMAT_1_DEFAULTS | config["args"]
+        flags = config["args"] = FORMAT_1_DEFAULTS | config["args"]
+        flags |= standard_game(str(flags.get("env_id")), flags["repeat_action_probability"])
     return config
 
 
@@ -754,6 +796,8 @@ def with_stored_defaults(args: Args) -> Args:
 class Run(ExitStack):
     """A run's directory: its config, logs and checkpoint, with the progress bar and W&B."""
 
+    FILES = "episodes.csv", "metrics.csv", "model.pt", "density.pt.gz", "checkpoint.pt"
+
     def __init__(self, args: Args) -> None:
         super().__init__()
         self.args, self.saved_step = args, 0
@@ -772,16 +816,18 @@ class Run(ExitStack):
         self.rng, self.replay, self.parts = rng, replay, parts
         try:
             self.dir.mkdir(parents=True, exist_ok=True)
-            self.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
+            if os.access(self.dir, os.W_OK):  # a finished run may be read-only
+                self.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
         except OSError as error:
             cause = "another process is writing this run" if isinstance(error, filelock.Timeout) else error.strerror
             raise RunError(f"--run-dir {self.dir}: {cause}") from error
         self.config = self._describe()
         if (self.dir / "config.json").exists():
             self._adopt_config(read_config(self.dir))
-        elif any((self.dir / name).exists() for name in ("episodes.csv", "metrics.csv", "model.pt", "checkpoint.pt")):
+        elif any((self.dir / name).exists() for name in self.FILES):
             raise RunError(f"--run-dir {self.dir} holds a run's files but no config.json. Choose another")
         if self.config["finished"]:
+            load(self.dir / "model.pt")  # names it if it is lost
             self._delete_checkpoint()
             print(f"This run has already finished. Its files are in {self.dir}")
             return False
@@ -789,11 +835,10 @@ class Run(ExitStack):
             self._restore(load(self.dir / "checkpoint.pt"))
         self.wandb = self._start_wandb() if self.args.track else None
         save(json.dumps(self.config, indent=2), self.dir / "config.json")
-        self.files = {name: self.enter_context((self.dir / f"{name}.csv").open("w", 1)) for name in self.rows}
-        self.files["episodes"].write("global_step,episodic_return,episodic_length,cut\n")
-        for name, rows in self.rows.items():  # the checkpoint holds the logs up to its own step
-            for row in rows:
-                self._write_row(name, row)
+        self.files = {name: self.enter_context((self.dir / f"{name}.csv").open("w", 1, "utf-8")) for name in self.rows}
+        self.writers: dict[str, csv.DictWriter] = {}
+        self._write_table("episodes", ["global_step", "episodic_return", "episodic_length", "cut"])
+        self._write_table("metrics", ["global_step"])
         self.push(self._say_how_to_continue)
         print(f"Training on {parts['agent'].device} from step {self.saved_step} in {self.dir}", flush=True)
         return True
@@ -815,46 +860,60 @@ class Run(ExitStack):
         """At the first update in each 100 steps, and at the last of the run."""
         return step % 100 < self.args.train_frequency or step + self.args.train_frequency > self.args.total_timesteps
 
-    def log_metrics(self, step: int, metrics: dict[str, Tensor]) -> None:
-        values = {name: float(f"{value.item():.7g}") for name, value in metrics.items()}
-        speed = (step - self.last_step) / max(time.monotonic() - self.last_time, 1e-6)
-        self.last_step, self.last_time = step, time.monotonic()
-        self._log("metrics", {"global_step": step, "charts/SPS": round(speed, 1), **values})
+    def log_metrics(self, step: int, metrics: dict[str, Any]) -> None:
+        """Add a row to metrics.csv. A new name gets a new column."""
+        row: dict[str, float] = {"global_step": step}
+        if "losses/td_loss" in metrics:
+            row["charts/SPS"] = round((step - self.last_step) / max(time.monotonic() - self.last_time, 1e-6), 1)
+            self.last_step, self.last_time = step, time.monotonic()
+        self._log("metrics", row | {name: float(f"{float(value):.7g}") for name, value in metrics.items()})
 
     def save_checkpoint(self, step: int) -> None:
         state = self.replay.save(self.dir) | {name: part.state_dict() for name, part in self.parts.items()}
-        state |= {"step": step, "rng": self.rng.bit_generator.state, "rows": self.rows}
+        state |= {"step": step, "rng": self.rng.bit_generator.state, "rows": self.rows, "owner": self._identity()}
         save(state, self.dir / "checkpoint.pt")
         self.saved_step = step
         self._delete_checkpoint(keep=["checkpoint.pt", *state.get("files", [])])
 
     def finish(self, network: nn.Module) -> None:
         save({name: tensor.cpu() for name, tensor in network.state_dict().items()}, self.dir / "model.pt")
+        if "density" in self.parts:
+            save(self.parts["density"].state_dict(), self.dir / "density.pt.gz")
         for file in self.files.values():
             os.fsync(file)
+        games = self.rows["episodes"]
+        kept = [path for path in (self.dir / "model.pt", self.dir / "density.pt.gz") if path.exists()]
+        self.config["checksums"] = {path.name: zlib.crc32(path.read_bytes()) for path in kept}
+        self.config |= {"games": len(games), "total_return": sum(game["episodic_return"] for game in games)}
         save(json.dumps(self.config | {"finished": True}, indent=2), self.dir / "config.json")
         self._delete_checkpoint()
-        games = self.rows["episodes"]
         scored = [game for game in games if game["global_step"] > 0.9 * self.args.total_timesteps] or games[-1:]
-        returns = [game["episodic_return"] for game in scored]
-        print(f"Score: {np.mean(returns):.2f}, over the last {len(returns)} game(s)" if games else "No game ended")
+        if scored:
+            score = np.mean([game["episodic_return"] for game in scored])
+            print(f"Score: {score:.2f}, over the last {len(scored)} game(s)")
+            if self.wandb:
+                self.wandb.log({"global_step": self.args.total_timesteps, "score": score})
         print(f"The frame limit cut {sum(game['cut'] for game in games)} of the run's {len(games)} game(s)")
         print(f"The run's files are in {self.dir}")
 
     def _describe(self) -> dict[str, Any]:
         density, device = self.parts.get("density"), self.parts["agent"].device
-        source = b"".join(file.read_bytes() for file in SOURCES if file.is_file())
         return {
             "format_version": FORMAT_VERSION,
             "algorithm": ALGORITHM,
             "density": None if density is None else f"{type(density).__name__}({density.extra_repr()})",
             "script": SCRIPT.name,
-            "script_hashes": [hashlib.sha256(source).hexdigest()],
+            "script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()],
             "versions": {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")},
             "devices": [torch.cuda.get_device_name() if device.type == "cuda" else "cpu"],
             "finished": False,
             "args": json.loads(json.dumps(asdict(self.args), default=str)),
         }
+
+    def _identity(self) -> dict[str, Any]:
+        """What tells this run's checkpoint from any other's."""
+        settings = {name: value for name, value in self.config["args"].items() if name not in NOT_SETTINGS}
+        return settings | {"first_code": self.config["script_hashes"][:1]}
 
     def _adopt_config(self, saved: dict[str, Any]) -> None:
         """Continue the run that `saved` describes, unless this is another experiment."""
@@ -864,26 +923,28 @@ class Run(ExitStack):
         changes = [f"{names[key]} was {old.get(key)}, not {new[key]}" for key in names if old.get(key) != new[key]]
         if changes:
             raise RunError(f"--run-dir {self.dir} holds another experiment: {'; '.join(changes)}")
+        other_code = saved["script_hashes"][-1:] != new["script_hashes"]
+        upgrading = saved["format_version"] == 1 and "devices" not in saved  # as it was before any resume added them
+        if other_code and not (self.args.mix_code or upgrading):
+            raise RunError(f"--run-dir {self.dir} was made by other code. Choose another, or add --mix-code to go on")
         self.config = saved
-        if saved["finished"]:
-            return
-        saved["devices"] = list(dict.fromkeys([*saved.get("devices", []), *new["devices"]]))
-        if saved["script_hashes"][-1:] != new["script_hashes"]:
-            print("warning: the script has changed since this run last stopped", file=sys.stderr)
+        if other_code:
             saved["script_hashes"] += new["script_hashes"]
+        saved["devices"] = list(dict.fromkeys([*saved.get("devices", []), *new["devices"]]))
         for package, now in new["versions"].items():
             before = saved.setdefault("versions", {}).get(package, "unknown")
-            if not before.endswith(now):
-                print(f"warning: this run used {package} {before}, and goes on with {now}", file=sys.stderr)
-                saved["versions"][package] = f"{before}, {now}"
+            saved["versions"][package] = before if before.endswith(now) else f"{before}, {now}"
 
     def _restore(self, state: dict[str, Any]) -> None:
         try:
+            owner = state.get("owner", {}) if self.config["format_version"] == 1 else state["owner"]
+            if not owner.items() <= self._identity().items():
+                raise ValueError(owner)
             for name, part in self.parts.items():
                 part.load_state_dict(state[name])
             self.saved_step, self.rows = state["step"], state["rows"]
-        except (LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise RunError(f"{self.dir / 'checkpoint.pt'} does not fit this run. Nothing was changed") from error
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise RunError(f"{self.dir / 'checkpoint.pt'} is from another run. Nothing was changed") from error
         self.replay.restore(self.dir, state)
         self.rng.bit_generator.state = state["rng"]
         for game in self.rows["episodes"]:  # format 1 did not record which games were cut, but their length tells
@@ -891,9 +952,9 @@ class Run(ExitStack):
             game.setdefault("cut", int(most_frames >= self.args.max_episode_frames))
 
     def _delete_checkpoint(self, keep: Collection[str] = ()) -> None:
-        for path in [self.dir / "checkpoint.pt", *self.dir.glob("checkpoint.*.frames")]:
-            if path.name not in keep:
-                path.unlink(missing_ok=True)
+        for path in sorted(self.dir.iterdir()):
+            if re.fullmatch(r"checkpoint\.(pt|\d+\.frames)", path.name) and path.name not in keep:
+                path.unlink()
 
     def _start_wandb(self) -> Any:
         import wandb
@@ -906,8 +967,8 @@ class Run(ExitStack):
             tracker = wandb.init(
                 project=self.args.wandb_project_name,
                 entity=self.args.wandb_entity,
-                name=self.name,
-                dir=self.dir.absolute(),  # W&B's service may have started in another directory
+                name=os.environ.get("WANDB_NAME", self.name),
+                dir=Path(os.environ.get("WANDB_DIR", self.dir)).absolute(),  # W&B's service may have another cwd
                 config=config,
                 id=self.config.get("wandb_id"),
                 resume="allow" if "wandb_id" in self.config else None,
@@ -915,8 +976,10 @@ class Run(ExitStack):
                 settings=wandb.Settings(**private),
             )
         except wandb.Error as error:
-            cause = " ".join(str(error).split())
-            raise RunError(f"--track failed. Run `wandb login`, or set WANDB_MODE=offline ({cause})") from error
+            advice = "Run `wandb login`, or set WANDB_MODE=offline"
+            if type(error) is wandb.errors.CommError and "wandb_id" in self.config:
+                advice = f"If its W&B run was deleted, remove wandb_id from {self.dir / 'config.json'}"
+            raise RunError(f"--track failed: {' '.join(str(error).split())} {advice}") from error
         self.push(lambda kind, *_: tracker.finish(exit_code=int(kind is not None)))
         tracker.define_metric("*", step_metric="global_step")  # W&B's own step cannot go back on resuming
         self.config["wandb_id"] = tracker.id
@@ -924,15 +987,21 @@ class Run(ExitStack):
 
     def _log(self, name: str, row: dict) -> None:
         self.rows[name].append(row)
-        self._write_row(name, row)
+        if row.keys() <= set(self.writers[name].fieldnames):
+            self.writers[name].writerow(row)
+        else:
+            self._write_table(name, self.writers[name].fieldnames)
         if self.wandb:
             self.wandb.log({key.replace("episodic_", "charts/episodic_"): value for key, value in row.items()})
 
-    def _write_row(self, name: str, row: dict) -> None:
-        writer = csv.DictWriter(self.files[name], row, lineterminator="\n")
-        if not self.files[name].tell():
-            writer.writeheader()
-        writer.writerow(row)
+    def _write_table(self, name: str, first_columns: Collection[str]) -> None:
+        """Write a CSV file afresh, with a column for every name in its rows."""
+        columns = dict.fromkeys([*first_columns, *(column for row in self.rows[name] for column in row)])
+        self.files[name].seek(0)
+        self.files[name].truncate()
+        self.writers[name] = csv.DictWriter(self.files[name], list(columns), lineterminator="\n")
+        self.writers[name].writeheader()
+        self.writers[name].writerows(self.rows[name])
 
     def _say_how_to_continue(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):
@@ -949,8 +1018,10 @@ def main() -> None:
     except (RunError, OSError, torch.AcceleratorError) as error:
         sys.exit(f"error: {error}".splitlines()[0])
     except (MemoryError, RuntimeError) as error:
-        if "allocate" not in str(error):
-            raise
+        if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+            sys.exit(f"error: --compile failed, so try without it: {error}".splitlines()[0])
+        if isinstance(error, RuntimeError) and "alloc" not in str(error):
+            raise  # a fault in the code, which needs its traceback
         sizes = [name for name in vars(args) if name.endswith(("size", "levels", "channels", "units", "atoms"))]
         sys.exit(f"error: out of memory. Lower one of {', '.join(map(flag, sizes))}")
 

@@ -20,6 +20,7 @@ import csv
 import hashlib
 import itertools
 import json
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -59,7 +60,7 @@ class Args:
     seed: Annotated[int, Field(ge=0)] = 1  # every method gets the same random numbers
     out_dir: Path = Path("chainwalk")  # the directory for the figures and CSV files
     track: bool = False  # log to Weights & Biases too
-    wandb_project_name: str = "states-sql"  # with --track: the W&B project
+    wandb_project_name: str = os.environ.get("WANDB_PROJECT", "states-sql")  # with --track: the W&B project
     wandb_entity: str | None = None  # with --track: the W&B team
 
 
@@ -188,7 +189,7 @@ def train(args: Args) -> Tables:
     claim(out_dir, config)
     with start_tracking(args, config) if args.track else nullcontext() as wandb_run:
         tables = run_study(args)
-        save(tables, out_dir, title=f"Means of {args.runs} runs with 95% confidence bands (--ending {args.ending})")
+        save(tables, out_dir, title=f"Means of {args.runs} runs ± 2 standard errors (--ending {args.ending})")
         if wandb_run is not None:
             log_to_wandb(wandb_run, tables, out_dir)
     print("chain  mean return ± standard error  method")
@@ -228,7 +229,7 @@ def checked(args: Args) -> Args:
 
 def claim(out_dir: Path, config: dict[str, Any]) -> None:
     """Write config.json, with all that decides the results, unless the directory holds different ones."""
-    source = Path(__file__).read_bytes() if "__file__" in globals() else b""
+    source = Path(__file__).read_text("utf-8-sig").encode() if "__file__" in globals() else os.urandom(8)  # a notebook
     text = json.dumps(config | {"numpy": np.__version__, "script_sha256": hashlib.sha256(source).hexdigest()}, indent=2)
     path = out_dir / "config.json"
     earlier = path.read_text(errors="replace") if path.exists() else ""
@@ -273,7 +274,7 @@ def draw(tables: Tables, panels: list[tuple[str, ...]]) -> Figure:
                 dashes, colour = RESERVED_STYLES.get(label) or next(styles)
                 x, y, error = np.array([[row[column] for column in columns] for row in line]).T
                 ax.plot(x, y, color=colour, linestyle=dashes, marker="." if by == "episode" else "", label=label)
-                ax.fill_between(x, y - 1.96 * error, y + 1.96 * error, color=colour, alpha=0.2, linewidth=0)
+                ax.fill_between(x, y - 2 * error, y + 2 * error, color=colour, alpha=0.2, linewidth=0)
             ax.set(title=f"chain of {m}", xlabel=columns[0], **{"xscale" if by == "method" else "yscale": "log"})
             if by == "episode":
                 ax.locator_params(axis="x", integer=True)

@@ -1,7 +1,7 @@
 # A κ ablation with its shuffled control, as a W&B sweep:  wandb sweep wandb_sweep.yaml, then wandb agent SWEEP_ID
 program: states_sql_atari.py
 method: grid
-metric: { name: charts/episodic_return, goal: maximize }
+metric: { name: score, goal: maximize }
 parameters:
   env_id: { values: [BreakoutNoFrameskip-v4, BoxingNoFrameskip-v4] }
   kappa: { values: [0.001, 0.01, 0.1, 1.0] }

@@ -18,7 +18,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any, Literal
@@ -132,8 +132,26 @@ def train_in_turns(agent: str, script_args: Any, args: Args, pipe: Connection) -
 
     script.Run.steps = clocked_steps
     torch.set_num_threads(args.threads)
-    with tempfile.TemporaryDirectory() as run_dir, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        script.train(replace(script_args, run_dir=run_dir))
+    try:
+        with tempfile.TemporaryDirectory() as run_dir, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            script.train(replace(script_args, run_dir=run_dir))
+    except Exception as error:
+        pipe.send(f"{agent} failed: {error}".splitlines()[0])
+
+
+def receive(pipe: Connection) -> dict[str, float]:
+    try:
+        answer = pipe.recv()
+    except (EOFError, ConnectionError):
+        raise RunError("an agent's process was killed, as happens when memory runs out") from None
+    if isinstance(answer, str):
+        raise RunError(answer)
+    return answer
+
+
+def stop(pipe: Connection) -> None:
+    with suppress(ConnectionError):
+        pipe.send("stop")
 
 
 def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) -> Connection:
@@ -146,6 +164,8 @@ def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) ->
     script_args = checked(script, replace(script_args, learning_starts=FILL_STEPS))
     if FILL_STEPS + WARM_UP_STEPS + 2 * args.repeats * args.steps >= script_args.total_timesteps:
         raise RunError("--repeats and --steps ask for more steps than the script's --total-timesteps")
+    if args.steps % script_args.train_frequency:
+        raise RunError(f"--steps must be a multiple of {script_args.train_frequency}, so that all turns do equal work")
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
         target=train_in_turns, args=(agent, script_args, args, theirs)
@@ -153,7 +173,7 @@ def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) ->
     process.start()
     theirs.close()
     cleanup.callback(process.join)
-    cleanup.callback(lambda: ours.send("stop") if process.is_alive() else None)
+    cleanup.callback(stop, ours)
     return ours
 
 
@@ -161,7 +181,7 @@ def take_turn(pipes: list[Connection], kind: str) -> dict[str, float]:
     """Give the copies of an agent a turn at once. Returns the times of the slowest."""
     for pipe in pipes:
         pipe.send(kind)
-    return max((pipe.recv() for pipe in pipes), key=lambda seconds: seconds["all"])
+    return max(map(receive, pipes), key=lambda seconds: seconds["all"])
 
 
 def spread(values: list[float], digits: int = 1) -> str:
@@ -170,11 +190,11 @@ def spread(values: list[float], digits: int = 1) -> str:
 
 def measure_agents(args: Args, flags: list[str]) -> None:
     with ExitStack() as cleanup:
-        copies = {
+        copies: dict[str, list[Connection]] = {
             agent: [start_agent(agent, args, flags, cleanup) for _ in range(args.copies)] for agent in args.agents
         }
         for pipe in itertools.chain(*copies.values()):
-            pipe.recv()
+            receive(pipe)
         speeds: dict[str, list[float]] = defaultdict(list)
         parts: dict[str, list[dict[str, float]]] = defaultdict(list)
         floors: dict[str, list[float]] = defaultdict(list)

@@ -12,11 +12,20 @@ def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
     return argv[:cut], argv[cut + 1 :]
 
 
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise RunError(message)
+
+
 def run_command(main: Callable[[], None]) -> None:
     """Run `main`, showing a fault that the user can mend as one line."""
     try:
         main()
     except (RunError, OSError) as error:
         sys.exit(f"error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(word in str(error) for word in ("alloc", "CUDA")):
+            raise  # a fault in the code, which needs its traceback
+        sys.exit(f"error: {str(error) or 'out of memory'}".splitlines()[0])
     except KeyboardInterrupt:
         sys.exit(130)

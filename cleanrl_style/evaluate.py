@@ -1,155 +1,133 @@
-"""Play a finished run's model on whole games, with its noise off, and write evaluation.csv in the run's directory.
+"""Play a run's model on whole games, with its noise off, and write evaluation.csv in the run's directory.
 
 python -m cleanrl_style.evaluate runs/breakout --episodes 30 --video breakout.webm
 """
 
+import itertools
+import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-import gymnasium as gym
 import numpy as np
-import torch
+import pandas as pd
 import tyro
-from PIL import Image
+from filelock import FileLock
 from scipy import stats
-from tqdm import trange
+from tqdm import tqdm
 
-from cleanrl_style.cli import run_command
-from cleanrl_style.runs import (
-    FORMAT_1_NOTE,
-    SCRIPTS,
-    RunError,
-    baselines,
-    game_name,
-    load,
-    load_script,
-    read_config,
-    save,
-)
-
-STEPS_PER_SECOND = 15
-CODECS = {".webm": "VP80", ".mp4": "vp09"}  # OpenCV's wheels have no H.264, and browsers do not play its mp4v
-GIF_STEPS = 30 * STEPS_PER_SECOND
+from cleanrl_style.cli import require, run_command
+from cleanrl_style.playing import Player, Step, value_errors
+from cleanrl_style.runs import RunError, baselines, is_atari, read_config, save
+from cleanrl_style.video import CODECS, write_video
 
 
 @dataclass
 class Args:
-    """Play a finished run's model on whole games, and write evaluation.csv in the run's directory."""
+    """Play a run's model on whole games, and write evaluation.csv in the run's directory."""
 
-    run_dir: tyro.conf.Positional[Path]  # a directory with config.json and model.pt
+    run_dir: tyro.conf.Positional[Path]  # a finished run, or one under way that has a checkpoint
     episodes: int = 30  # games to play
-    video: Path | None = None  # record the first game: a .webm or .mp4 file, or a .gif of its first 30 seconds
-    epsilon: float = 0.001  # the chance of a random action
+    video: Path | None = None  # record the first game in a new .webm or .mp4 file, or its first 30 seconds in a .gif
+    epsilon: float = 0.001  # the chance of a random action; 0.05 makes the games differ
     seed: int = 0  # seeds the emulator and the random actions
-    max_episode_frames: int | None = None  # cut a game after this many frames; by default, as the run did
+    max_episode_frames: int | None = None  # Atari: cut a game after this many frames; by default, as the run did
     script: Path | None = None  # the edited copy of a script that trained the model
     cuda: bool = True  # use a GPU if there is one
 
 
-def load_agent(args: Args) -> tuple[Any, gym.Env, str]:
-    """The run's agent with its noise off, its environment, and its game."""
-    config = read_config(args.run_dir)
-    if not config["finished"]:
-        raise RunError(f"{args.run_dir} has not finished, so it has no model.pt yet")
-    script = load_script(args.script) if args.script else SCRIPTS.get(config["algorithm"])
-    if script is None:
-        raise RunError(f"{args.run_dir} was trained by {config['script']}: name that file with --script")
-    if not args.script and config["script"] != Path(str(script.__file__)).name:
-        print(f"warning: if {config['script']} changes the network or the game, pass --script", file=sys.stderr)
-    if config["format_version"] == 1:
-        print(f"{FORMAT_1_NOTE}. This run is one, and plays as it was trained.")
-    known = {name: value for name, value in config["args"].items() if hasattr(script.Args, name)}
-    run_args = replace(script.Args(**known), compile=False)
-    serve = [known["fire"]] if "fire" in known else []  # a user's copy of a format-1 script has no such setting
-    env = script.make_env(run_args.env_id, args.max_episode_frames or run_args.max_episode_frames, *serve)
-    device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-    agent = script.Agent(run_args, int(env.action_space.n), device).eval()
-    try:
-        agent.online.load_state_dict(load(args.run_dir / "model.pt"))
-    except (RuntimeError, TypeError) as error:
-        raise RunError(f"{args.run_dir / 'model.pt'} does not fit the network that config.json describes") from error
-    return agent, env, game_name(run_args.env_id)
+def play_games(player: Player, args: Args) -> pd.DataFrame:
+    rng, rows = np.random.default_rng(args.seed), []
+    bar = tqdm(unit="step", mininterval=0.1 if sys.stderr.isatty() else 30, delay=1, leave=False)
+
+    def watch(steps: Iterator[Step], game: list[Step]) -> Iterator[None]:
+        for step in steps:
+            game.append(step._replace(obs=np.empty(0)))  # a long game's frames would take a gigabyte
+            bar.update()
+            yield
+
+    with bar, player.env:
+        for number in range(1, args.episodes + 1):
+            bar.set_description(f"game {number} of {args.episodes}", refresh=False)
+            game: list[Step] = []
+            steps = watch(player.play(args.epsilon, rng), game)
+            if args.video and number == 1:
+                write_video((player.screen() for _ in steps), args.video)
+            for _ in steps:
+                pass
+            bias = value_errors(game, player.args.gamma, clip_rewards=player.atari).mean()
+            score = sum(step.reward for step in game)
+            rows.append((score, len(game), int(not game[-1].terminated), bias))
+    return pd.DataFrame(rows, columns=["episodic_return", "episodic_length", "cut", "q_bias"])
 
 
-@contextmanager
-def recording(path: Path, env: gym.Env) -> Iterator[Callable[[], object]]:
-    """Gives a function that adds the screen to the video, at twice its size."""
-
-    def screen() -> np.ndarray:
-        return env.get_wrapper_attr("ale").getScreenRGB().repeat(2, 0).repeat(2, 1)
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()  # a file that cannot be written stops the command before it plays
-    if path.suffix.lower() == ".gif":
-        frames: list[Image.Image] = []
-        yield lambda: frames.append(Image.fromarray(screen())) if len(frames) < GIF_STEPS else None
-        frames[0].save(path, save_all=True, append_images=frames[1:], duration=70, loop=0)  # GIF counts in 10 ms
-        return
-    codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix.lower()])
-    writer = cv2.VideoWriter(str(path.absolute()), codec, STEPS_PER_SECOND, screen().shape[1::-1])
-    if not writer.isOpened():
-        raise RunError(f"--video {path}: this build of OpenCV cannot write that format. Try a .gif")
-    try:
-        yield lambda: writer.write(cv2.cvtColor(screen(), cv2.COLOR_RGB2BGR))
-    finally:
-        writer.release()
+def describe(games: pd.DataFrame, task: str) -> str:
+    returns = games["episodic_return"]
+    mean, distinct = returns.mean(), len(games.drop_duplicates(["episodic_return", "episodic_length"]))
+    lines = [f"Mean return over {len(games)} game(s): {mean:.2f}"]
+    if returns.nunique() > 1:
+        margin = stats.t.ppf(0.975, distinct - 1) * returns.std() / np.sqrt(distinct)
+        lines[0] += f" (95% interval {mean - margin:.2f} to {mean + margin:.2f})"
+    elif len(games) > 1:
+        lines[0] += " (no interval, as all scored the same)"
+    if distinct < len(games):
+        lines.append(f"Only {distinct} differ in score or length, and count as evidence. --epsilon 0.05 varies them")
+    lines.append(f"The time limit cut {games['cut'].sum()} game(s)")
+    bias = np.average(games["q_bias"], weights=games["episodic_length"])
+    lines.append(f"Q(s, a) less the discounted return that followed: {bias:+.3f} on average")
+    if task in baselines():
+        random, human = baselines()[task]
+        normalised = f"{(mean - random) / (human - random):.3f} (random {random:g}, human {human:g})"
+        cut_short = "none, as the baselines are for whole games"
+        lines.append(f"Human-normalised: {cut_short if games.attrs.get('cut_short') else normalised}")
+    return "\n".join(lines)
 
 
-def play(agent: Any, env: gym.Env, epsilon: float, rng: np.random.Generator, video: Path | None) -> tuple[float, int]:
-    """One whole game: its unclipped return, and its length in agent steps."""
-    obs, info = env.reset(seed=int(rng.integers(2**63)))
-    with ExitStack() as stack:
-        record = stack.enter_context(recording(video, env)) if video else lambda: None
-        while "episode" not in info:
-            action = rng.integers(gym.spaces.flatdim(env.action_space)) if rng.random() < epsilon else agent.act(obs)
-            obs, *_, info = env.step(action)
-            record()
-    return float(info["episode"]["r"]), int(info["episode"]["l"])
-
-
-def describe(returns: list[float], game: str) -> str:
-    mean = np.mean(returns)
-    text = f"Mean return over {len(returns)} game(s): {mean:.2f}"
-    if len(returns) > 1:
-        margin = stats.t.ppf(0.975, len(returns) - 1) * stats.sem(returns)
-        text += f" (95% interval {mean - margin:.2f} to {mean + margin:.2f})"
-    if game not in baselines():
-        return f"{text}\nThere is no human baseline for {game}"
-    random, human = baselines()[game]
-    return f"{text}\nHuman-normalised: {(mean - random) / (human - random):.3f} (random {random:g}, human {human:g})"
+def store(games: pd.DataFrame, settings: dict[str, Any], path: Path) -> None:
+    """Write the games, and their settings beside them. An earlier evaluation is kept under a numbered name."""
+    with FileLock(path.with_name(".evaluation.lock")):
+        earlier = [file for file in (path, path.with_suffix(".json")) if file.exists()]
+        number = next(n for n in itertools.count(1) if not list(path.parent.glob(f"{path.stem}.{n}.*")))
+        for file in earlier:
+            file.rename(file.with_suffix(f".{number}{file.suffix}"))
+        totals = {"games": len(games), "total_return": games["episodic_return"].sum()}
+        save(json.dumps(settings | totals, indent=2), path.with_suffix(".json"))
+        save(games.to_csv(index=False, lineterminator="\n"), path)
+    print(f"Wrote {path}" + (f". The earlier evaluation is now {path.stem}.{number}.csv" if earlier else ""))
 
 
 def evaluate(args: Args) -> list[float]:
-    """Play, write evaluation.csv in place of any earlier one, and return the games' returns."""
+    """Play, write the games to the run's directory, and return their returns."""
     args = replace(args, run_dir=Path(args.run_dir).expanduser(), video=args.video and Path(args.video).expanduser())
-    frames = args.max_episode_frames
-    for holds, message in (
-        (args.episodes >= 1, "--episodes must be at least 1"),
-        (0 <= args.epsilon <= 1, "--epsilon must be from 0 to 1"),
-        (args.seed >= 0, "--seed must not be negative"),
-        (frames is None or 30 < frames < 2**31, "--max-episode-frames must be from 31 to 2³¹ − 1"),
-        (not args.video or args.video.suffix.lower() in (*CODECS, ".gif"), "--video must end in .webm, .mp4 or .gif"),
-    ):
-        if not holds:
-            raise RunError(message)
-    agent, env, game = load_agent(args)
-    rng = np.random.default_rng(args.seed)
-    with env:
-        games = [
-            play(agent, env, args.epsilon, rng, args.video if episode == 0 else None)
-            for episode in trange(args.episodes, unit="game", disable=None, leave=False)
-        ]
-    returns = [score for score, _ in games]
-    print(describe(returns, game))
-    table = "episodic_return,episodic_length\n" + "".join(f"{score},{length}\n" for score, length in games)
-    save(table, args.run_dir / "evaluation.csv")
-    print(f"Wrote {args.run_dir / 'evaluation.csv'}" + (f" and {args.video}" if args.video else ""))
-    return returns
+    frames, video = args.max_episode_frames, args.video
+    require(args.episodes >= 1, "--episodes must be at least 1")
+    require(0 <= args.epsilon <= 1, "--epsilon must be from 0 to 1")
+    require(args.seed >= 0, "--seed must not be negative")
+    require(frames is None or 30 < frames < 2**31, "--max-episode-frames must be from 31 to 2³¹ − 1")
+    require(not video or video.suffix.lower() in (*CODECS, ".gif"), "--video must end in .webm, .mp4 or .gif")
+    require(not (video and video.exists()), f"--video {video} exists already. Choose another name")
+    flags = read_config(args.run_dir)["args"]
+    require(frames is None or is_atari(flags), "--max-episode-frames is for Atari runs")
+    try:
+        tempfile.TemporaryFile(dir=args.run_dir).close()
+    except OSError as error:
+        raise RunError(f"cannot write to {args.run_dir}: {error.strerror}. Evaluate a copy of it") from error
+
+    changes = {"max_episode_frames": frames} if frames and frames != flags["max_episode_frames"] else {}
+    player = Player(args.run_dir, args.script, args.cuda, **changes)
+    if video:
+        player.enable_screen()
+    games = play_games(player, args)
+    games.attrs["cut_short"] = games["cut"].any() and player.atari and player.args.max_episode_frames < 108_000
+    print(describe(games, player.task))
+    settings: dict[str, Any] = changes | ({"other_code": True} if player.other_code else {})
+    settings |= {"epsilon": args.epsilon, "seed": args.seed, "checksums": player.config.get("checksums")}
+    name = "evaluation" if player.step is None else f"checkpoint_{player.step}_evaluation"
+    store(games, settings, args.run_dir / f"{name}.csv")
+    return games["episodic_return"].tolist()
 
 
 def main() -> None:

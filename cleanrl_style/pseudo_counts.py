@@ -27,7 +27,7 @@ from tqdm import tqdm
 import cts
 from cleanrl_style import pixelcnn
 from cleanrl_style.cli import run_command
-from cleanrl_style.runs import SCRIPTS, RunError, find_game, has_sticky_actions
+from cleanrl_style.runs import SCRIPTS, RunError, find_game, has_sticky_actions, script_path
 
 MODELS = {"cts": ("CTS", "#0072B2"), "pixelcnn": ("PixelCNN", "#E69F00")}  # labels, and Okabe-Ito colours
 STATES = "current", "first"
@@ -129,7 +129,7 @@ def describe(args: Args) -> str:
     """config.json: the flags, code and packages that decide the results."""
     game, sticky = find_game(args.env_id), has_sticky_actions(args.env_id)
     flags = {name: value for name, value in asdict(args).items() if name not in ("env_id", "out_dir")}
-    sources = __file__, pixelcnn.__file__, cts.__file__, SCRIPTS["rainbow"].__file__
+    sources = __file__, pixelcnn.__file__, cts.__file__, script_path(SCRIPTS["rainbow"])
     code = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources)).hexdigest()
     versions = {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")}
     return json.dumps({"game": game, "sticky_actions": sticky, **flags, "code": code, "versions": versions}, indent=2)

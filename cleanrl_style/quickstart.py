@@ -9,18 +9,20 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from cleanrl_style import evaluate
 from cleanrl_style.cli import run_command
-from cleanrl_style.report import figures
-from cleanrl_style.report.loading import Result, read_episodes, read_run
-from cleanrl_style.report.tables import Study
-from cleanrl_style.runs import PRESETS, SCRIPTS, RunError, baselines
+from cleanrl_style.playing import Player
+from cleanrl_style.presets import PRESETS
+from cleanrl_style.report import figures, tables
+from cleanrl_style.report.loading import Result, read_run
+from cleanrl_style.report.study import Study
+from cleanrl_style.runs import SCRIPTS, baselines, errors_of
+from cleanrl_style.video import write_video
 
 LAST_GAMES = 15
 
 
 def verdict(result: Result) -> str:
-    returns = read_episodes(result.directory / "episodes.csv", result.steps[-1])[1][-LAST_GAMES:]
+    returns = result.games["episodic_return"][-LAST_GAMES:]
     text = f"The agent's last {len(returns)} game(s) averaged {returns.mean():.1f}."
     if result.game not in baselines():
         return text
@@ -30,7 +32,7 @@ def verdict(result: Result) -> str:
 
 def draw_curve(result: Result, path: Path) -> None:
     study = Study([result])
-    figure = figures.learning_curves(study, study.tables["learning_curves"])
+    figure = figures.learning_curves(study, tables.learning_curves(study), width=7)
     if result.game in study.baselines:
         (ax,) = figure.axes
         line = ax.axhline(study.baselines[result.game][0], color="grey", linestyle=":")
@@ -39,10 +41,9 @@ def draw_curve(result: Result, path: Path) -> None:
 
 
 def record_clip(run_dir: Path, path: Path, cuda: bool) -> None:
-    args = evaluate.Args(run_dir, max_episode_frames=4 * evaluate.GIF_STEPS, cuda=cuda)
-    agent, env, _ = evaluate.load_agent(args)
-    with env:
-        evaluate.play(agent, env, args.epsilon, np.random.default_rng(args.seed), path)
+    player = Player(run_dir, cuda=cuda)
+    with player.env:
+        write_video((player.screen() for _ in player.play(0.001, np.random.default_rng(0))), path)
 
 
 def main() -> None:
@@ -50,12 +51,10 @@ def main() -> None:
     algorithm, settings = PRESETS["states_sql_quick"]
     script = SCRIPTS[algorithm]
     args = tyro.cli(script.Args, default=script.Args(**settings))
-    try:
+    with errors_of(script):
         run_dir = script.train(args)
-    except script.RunError as error:
-        raise RunError(str(error)) from error
     result, curve, clip = read_run(run_dir), run_dir / "learning_curve.png", run_dir / "play.gif"
-    if not clip.exists() or not clip.stat().st_size:
+    if not clip.exists():
         record_clip(run_dir, clip, args.cuda)
     print(f"\nA clip of its play: {clip}")
     if isinstance(result, Result):  # or else no game ended

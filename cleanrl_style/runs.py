@@ -1,12 +1,16 @@
-"""What the commands know about the scripts, their run directories and the thesis's games and methods.
+"""What the commands know about the scripts, their run directories and the published scores.
 
 This is the only module that imports a script. The others take from here what they need of one.
 """
 
 import csv
+import hashlib
 import importlib.util
 import re
 import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +18,9 @@ from typing import Any
 
 import rainbow_atari
 import sql_atari
+import states_sql
 import states_sql_atari
+from cleanrl_style.presets import SMALL
 from rainbow_atari import FORMAT_1_DEFAULTS as FORMAT_1_DEFAULTS
 from rainbow_atari import NOT_SETTINGS as NOT_SETTINGS
 from rainbow_atari import RunError as RunError
@@ -25,55 +31,18 @@ from rainbow_atari import load as load
 from rainbow_atari import read_config as read_config
 from rainbow_atari import save as save
 
-SCRIPTS: dict[str, ModuleType] = {script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari)}
-
-METHODS: dict[str, tuple[str, dict[str, Any]]] = {  # the columns of Table B.1: an algorithm, and the flags that make it
-    "rainbow": ("rainbow", {}),
-    "sql_beta_10": ("sql", {"beta": 10.0}),
-    "sql_beta_100": ("sql", {"beta": 100.0}),
-    "sql_beta_1000": ("sql", {"beta": 1000.0}),
-    "sql_linear": ("sql", {"schedule": "linear"}),
-    "states_sql": ("states_sql", {}),
+SCRIPTS: dict[str, ModuleType] = {
+    script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari, states_sql)
 }
-
-DATA_EFFICIENT = {  # van Hasselt et al. (2019)
-    "total_timesteps": 100_000,
-    "learning_starts": 1_600,
-    "train_frequency": 1,
-    "target_network_frequency": 2_000,
-    "n_step": 20,
-    "learning_rate": 1e-4,
-    "noise_std": 0.1,
-    "channels": (32, 64),
-    "kernels": (5, 5),
-    "strides": (5, 5),
-    "hidden_units": 256,
-    "adam_eps": 1.5e-4,
-    "pixel_scale": 1 / 255,  # the paper names none of these three; they are what we have checked against its scores
-    "init": "torch",
-    "fire": False,
+RELEASED_CODE = {  # earlier versions of the scripts whose models today's play just as they did
+    "d872220b71443c1ff75550e17a63e6afee2e5f8b9b2b6f2b0662d9b965541707",
+    "d7ae7b7352d63f0f229332f146a5004585951c33461b9998481639379316ecdd",
+    "49eedcc42075a24d5906cdd3f55f9dc93547ad4a7b9429e61344f48bfd639cae",
 }
-QUICK: dict[str, Any] = {  # about ten minutes on two cores; tuned on Breakout
-    "total_timesteps": 100_000,
-    "checkpoint_frequency": 10_000,
-    "n_step": 5,
-    "learning_rate": 1.5e-4,
-    "channels": (16, 32),
-    "kernels": (8, 4),
-    "strides": (4, 2),
-    "hidden_units": 96,
-}
-STATES_QUICK: dict[str, Any] = {"density_size": 21}
-PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
-    "rainbow_data_efficient": ("rainbow", DATA_EFFICIENT),
-    "rainbow_quick": ("rainbow", QUICK),
-    "states_sql_quick": ("states_sql", QUICK | STATES_QUICK),
-}
-
-
 FORMAT_1_NOTE = "Runs of format 1 have the earlier defaults: " + ", ".join(
     f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
     for name, value in FORMAT_1_DEFAULTS.items()
+    if value != getattr(rainbow_atari.Args, name)
 )
 
 
@@ -91,27 +60,87 @@ def baselines(table: str = "human_random") -> dict[str, tuple[float, float]]:
 
 
 def game_name(env_id: str) -> str:
-    """A game as the tables name it: bank_heist for BankHeistNoFrameskip-v4."""
+    """An Atari game as the tables name it: bank_heist for BankHeistNoFrameskip-v4."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", find_game(env_id)).lower()
 
 
-def checked(script: ModuleType, args: Any) -> Any:
-    """A script's own check of its flags. Each script has its own RunError, and this raises the commands' one."""
+def is_atari(flags: dict[str, Any]) -> bool:
+    """Whether flags are those of an Atari script or its copy, and not of states_sql.py."""
+    return "max_episode_steps" not in flags
+
+
+def task_name(flags: dict[str, Any]) -> str:
+    return game_name(str(flags["env_id"])) if is_atari(flags) else str(flags["env_id"])
+
+
+def stickiness(flags: dict[str, Any]) -> float:
+    """The chance that the Atari emulator repeats the last action."""
+    chance = flags.get("repeat_action_probability")
+    return 0.25 * has_sticky_actions(str(flags["env_id"])) if chance is None else chance
+
+
+def stock_script(config: dict[str, Any]) -> ModuleType:
+    """Our script for a run. A user's copy may name an algorithm of its own."""
+    return SCRIPTS.get(config["algorithm"]) or SCRIPTS["states_sql" if is_atari(config["args"]) else SMALL]
+
+
+def script_path(script: ModuleType) -> Path:
+    return Path(str(script.__file__))
+
+
+def code_hash(script: ModuleType) -> str:
+    """What a run of this script would record now. A copy imports the cts.py beside it, if there is one."""
+    paths = [Path(source) for source in script.SOURCES]
+    paths = [beside if (beside := script_path(script).with_name(path.name)).exists() else path for path in paths]
+    return hashlib.sha256("".join(path.read_text("utf-8-sig") for path in paths).encode()).hexdigest()
+
+
+def run_code(config: dict[str, Any]) -> tuple[str, ...]:
+    """The versions of the code behind a run. Today's script goes on with a run of format 1 as its release would."""
+    hashes = [str(digest) for digest in config["script_hashes"]]
+    if config["format_version"] == 1 and hashes[1:] == [code_hash(stock_script(config))]:
+        return (hashes[0],)
+    return tuple(dict.fromkeys(hashes))
+
+
+def load_kept(run_dir: Path, config: dict[str, Any], name: str) -> Any:
+    """A file that a run wrote as it finished."""
+    content = load(run_dir / name)
+    if config.get("checksums", {}).get(name) not in (None, zlib.crc32((run_dir / name).read_bytes())):
+        raise RunError(f"{run_dir / name} is not the file that this run wrote")
+    return content
+
+
+@contextmanager
+def errors_of(script: ModuleType) -> Iterator[None]:
+    """Each script has a RunError of its own. This turns it into the commands' one."""
     try:
-        return script.checked(args)
+        yield
     except script.RunError as error:
-        raise RunError(str(error)) from error
+        raise RunError(" ".join(str(error).split())) from error
+
+
+def checked(script: ModuleType, args: Any) -> Any:
+    with errors_of(script):
+        return script.checked(args)
 
 
 def load_script(path: Path) -> ModuleType:
-    """Import a user's edited copy of one of the Atari scripts."""
+    """Import a user's edited copy of a script. The path of one of ours gives that script."""
     path = path.expanduser().absolute()
-    spec = importlib.util.spec_from_file_location("edited_script", path)
+    spec = importlib.util.spec_from_file_location(f"edited_{zlib.crc32(bytes(path))}", path)
     if not (path.is_file() and spec and spec.loader):
         raise RunError(f"--script {path} is not a Python file")
+    for script in SCRIPTS.values():
+        if path.samefile(script_path(script)):
+            return script
     script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))  # as when it is run, it may import its neighbours
-    spec.loader.exec_module(script)
-    if missing := [name for name in ("ALGORITHM", "Args", "checked", "train") if not hasattr(script, name)]:
-        raise RunError(f"--script {path} is not a copy of an Atari script: it has no {', '.join(missing)}")
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(script))  # a cached .pyc could hide an edit just made
+    except (SyntaxError, ImportError) as error:
+        raise RunError(f"--script {path} cannot be imported: {error}") from error
+    needed = "ALGORITHM", "SOURCES", "Args", "RunError", "checked", "train"
+    if missing := [name for name in needed if not hasattr(script, name)]:
+        raise RunError(f"--script {path} is not a copy of one of the scripts: it has no {', '.join(missing)}")
     return script

@@ -13,7 +13,7 @@ import torch
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from cleanrl_style.sweep.grid import as_words
+from cleanrl_style.sweep.flags import as_words
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = [rainbow_atari, sql_atari, states_sql_atari]

@@ -1,6 +1,7 @@
-"""The report's statistics, after Agarwal et al. (2021), "Deep RL at the Edge of the Statistical Precipice".
+"""The report's statistics. The measures follow Agarwal et al. (2021), and the intervals are made for few seeds.
 
 A method's scores are one array for each game, with the seeds along the last axis. Games may differ in their seeds.
+An interval that cannot be had is (nan, nan): a game has one seed, or no scores differ.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,17 +9,25 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import stats
 
-RESAMPLES = 10_000
+DRAWS = 10_000
 
 Games = Sequence[np.ndarray]
+Estimate = tuple[float, float, float]  # a value, and the two ends of its interval
 
 
-def mean_interval(scores: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean over seeds, and the two ends of Student's t interval. One seed gives nan for both."""
-    centre, seeds = scores.mean(-1), scores.shape[-1]
-    if seeds == 1:
-        return centre, centre * np.nan, centre * np.nan
-    half_width = stats.t.ppf((1 + confidence) / 2, seeds - 1) * scores.std(-1, ddof=1) / np.sqrt(seeds)
+def standard_error(scores: np.ndarray) -> np.ndarray:
+    """Of the mean over seeds. It is exactly 0 for equal scores, and nan for one seed."""
+    if scores.shape[-1] == 1:
+        return scores[..., 0] * np.nan
+    return scores.std(-1, ddof=1) / np.sqrt(scores.shape[-1]) * (np.ptp(scores, axis=-1) > 0)
+
+
+def mean_interval(scores: np.ndarray, confidence: float | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean over seeds, and the ends of Student's t interval. With no confidence, ± one standard error."""
+    centre, half_width = scores.mean(-1), standard_error(scores)
+    if confidence is not None:
+        t = stats.t.ppf((1 + confidence) / 2, scores.shape[-1] - 1)
+        half_width = np.where(half_width > 0, t * half_width, np.nan)
     return centre, centre - half_width, centre + half_width
 
 
@@ -38,10 +47,44 @@ def interquartile_mean(games: Games) -> np.ndarray:
 STATISTICS = {"mean": mean, "median": median, "iqm": interquartile_mean}
 
 
-def probability_of_improvement(ours: Games, theirs: Games) -> np.ndarray:
-    """The chance that a run of ours beats one of theirs on a random game. A tie counts half."""
-    signs = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in zip(ours, theirs, strict=True)]
-    return (1 + np.mean(signs, axis=0)) / 2
+def estimate(statistic: Callable[[Games], np.ndarray], games: Games, confidence: float, draws: int = DRAWS) -> Estimate:
+    """One of STATISTICS, with its interval.
+
+    The mean's is Welch's. For the others, each game's scores are shifted at random by Student's t times their standard
+    error, and the interval holds that share of the changes in the statistic. On one game, all are the t interval.
+    """
+    value = float(statistic(games))
+    errors = np.array([standard_error(scores) for scores in games])
+    freedom = np.array([len(scores) - 1 for scores in games])
+    if not errors.sum() > 0:
+        return value, np.nan, np.nan
+    if statistic is mean:
+        shares = (errors / errors.max()) ** 2
+        pooled_freedom = shares.sum() ** 2 / (shares**2 / freedom).sum()
+        half_width = stats.t.ppf((1 + confidence) / 2, pooled_freedom) * np.linalg.norm(errors) / len(games)
+    else:
+        shifts = errors * np.random.default_rng(0).standard_t(freedom, (draws, len(games)))
+        shifted = statistic([scores + shift[:, None] for scores, shift in zip(games, shifts.T)])
+        half_width = np.quantile(abs(shifted - value), confidence)
+    if half_width <= 1e-12 * abs(value):
+        return value, np.nan, np.nan
+    return value, value - half_width, value + half_width
+
+
+def probability_of_improvement(ours: Games, theirs: Games, confidence: float) -> Estimate:
+    """The chance that a run of ours beats one of theirs on a random game, with a tie counting half.
+
+    In a game, its variance is at most that of a share of min(n, m) trials, whatever the scores' distribution
+    (Birnbaum and Klose, 1957). The interval is Wilson's for that many trials.
+    """
+    signs = [np.sign(x[:, None] - y).mean() for x, y in zip(ours, theirs, strict=True)]
+    p, seeds = (1 + float(np.mean(signs))) / 2, np.array([min(len(x), len(y)) for x, y in zip(ours, theirs)])
+    if seeds.min() == 1:
+        return p, np.nan, np.nan
+    trials = len(seeds) ** 2 / (1 / seeds).sum()
+    pull = stats.norm.ppf((1 + confidence) / 2) ** 2 / trials
+    centre, half_width = p + pull / 2, np.sqrt(pull * p * (1 - p) + pull**2 / 4)
+    return p, max(0, (centre - half_width) / (1 + pull)), min(1, (centre + half_width) / (1 + pull))
 
 
 def games_won(ours: Games, theirs: Games) -> tuple[int, int, int]:
@@ -49,22 +92,3 @@ def games_won(ours: Games, theirs: Games) -> tuple[int, int, int]:
     x, y = (np.array([scores.mean() for scores in games]) for games in (ours, theirs))
     tied = np.isclose(x, y, rtol=1e-12, atol=1e-12)  # equal means can differ in their rounding
     return int((~tied & (x > y)).sum()), int(tied.sum()), int((~tied & (x < y)).sum())
-
-
-def bootstrap(statistic: Callable[..., np.ndarray], *methods: Games, confidence: float) -> tuple[float, float, float]:
-    """statistic(*methods), and its percentile interval when the seeds are resampled within each game of each method.
-
-    A game with one seed has an unknown spread, so then both ends are nan.
-    """
-    value, games = float(statistic(*methods)), len(methods[0])
-    strata = [scores for method in methods for scores in method]
-    if min(map(len, strata)) == 1:
-        return value, np.nan, np.nan
-
-    def of_strata(*samples: np.ndarray, axis: int) -> np.ndarray:  # scipy always puts the seeds on axis -1
-        return statistic(*(samples[first : first + games] for first in range(0, len(samples), games)))
-
-    low, high = stats.bootstrap(
-        strata, of_strata, n_resamples=RESAMPLES, batch=2_000, confidence_level=confidence, method="percentile", rng=0
-    ).confidence_interval
-    return value, float(low), float(high)

@@ -1,21 +1,29 @@
-"""Read a folder of runs: each run's method, score, learning curve, β and entropy."""
+"""Read a folder of runs: each run's method, score, curves and evaluations."""
 
-import glob
-import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from cleanrl_style.report.methods import Method, identify
-from cleanrl_style.runs import RunError, game_name, read_config
+from cleanrl_style.report.logs import read_episodes, read_evaluation, read_metrics
+from cleanrl_style.report.methods import Method, identify, text
+from cleanrl_style.runs import RunError, read_config, run_code, task_name
 
 PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
-BETA_COLUMNS = {f"temperature/beta_p{percent}": f"beta_p{percent}" for percent in (10, 50, 90)}
-ENTROPY_COLUMNS = {"temperature/entropy": "entropy"}
+
+
+class Evaluation(NamedTuple):
+    score: float
+    games: int
+    distinct_games: int  # in score or length
+    cut_games: float  # nan where it was not recorded
+    q_bias: float  # likewise
 
 
 @dataclass(frozen=True)
@@ -26,49 +34,33 @@ class Result:
     game: str
     method: Method
     seed: int
-    script_hashes: list[str]
+    script: str
+    code: tuple[str, ...]  # the hash of each version of the script that trained it
+    finished: bool
+    games: pd.DataFrame  # episodes.csv
     steps: np.ndarray  # [100]: the step at each of PERCENTS
     returns: np.ndarray  # [100]: the learning curve, nan until a game has ended
-    games_in_last_tenth: int
-    beta: np.ndarray | None  # [100, 3]: the median of each of BETA_COLUMNS since the last point, or nan
-    evaluation_score: float  # nan without an evaluation.csv
-    entropy: np.ndarray | None = None  # [100, 1]: as `beta`, for ENTROPY_COLUMNS
+    metrics: pd.DataFrame  # [100, columns]: the medians of metrics.csv since the last point, or nan
+    evaluations: dict[str, Evaluation]  # by the settings that they were played with
 
     @property
     def score(self) -> float:
-        """What the script printed at its end."""
-        return float(self.returns[-1])
+        """The mean return of the games that ended in the last tenth of the run, or else the last game's."""
+        return float(self.returns[-1]) if self.finished else np.nan
 
+    @property
+    def area(self) -> float:
+        """The mean height of the learning curve."""
+        return float(np.nanmean(self.returns)) if self.finished else np.nan
 
-def read_csv(path: Path, columns: Sequence[str], optional: Collection[str] = ()) -> pd.DataFrame:
-    """`columns`, and those of `optional` that the file has, as finite numbers."""
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            table = pd.read_csv(path, index_col=False, skipinitialspace=True, low_memory=False).rename(
-                columns=str.strip
-            )
-    except pd.errors.ParserWarning as error:  # pandas would drop the surplus
-        raise RunError(f"{path} has more fields between commas in its rows than in its header") from error
-    except ValueError as error:
-        raise RunError(f"{path} is not comma-separated UTF-8 text: {' '.join(str(error).split())}") from error
-    if missing := [column for column in columns if column not in table]:
-        raise RunError(f"{path} lacks {', '.join(missing)} in its first line, which must be a comma-separated header")
-    columns = [*columns, *(column for column in optional if column in table)]
-    table = table.dropna(how="all")[columns]
-    numbers = table.apply(pd.to_numeric, errors="coerce").astype(float)
-    for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()))[:1]:
-        found = "nothing" if pd.isna(cell := table.iat[row, column]) else repr(str(cell))
-        raise RunError(f"{path}: {columns[column]} in data row {row + 1} must be a plain number, and holds {found}")
-    return numbers
+    @property
+    def last_tenth(self) -> pd.DataFrame:
+        return self.games[self.games["global_step"] > 0.9 * self.steps[-1]]
 
-
-def read_episodes(path: Path, total: int) -> tuple[np.ndarray, np.ndarray]:
-    """The step at which each game ended, in order, and its return."""
-    games = read_csv(path, ["global_step", "episodic_return", "episodic_length"]).sort_values("global_step")
-    ends = games["global_step"]
-    for step in ends[ends.duplicated() | ~ends.between(1, total) | (ends % 1 != 0)][:1]:
-        raise RunError(f"{path}: global_step {step:.15g} is repeated, or is not a whole step from 1 to {total}")
-    return ends.to_numpy(), games["episodic_return"].to_numpy()
+    @property
+    def reached(self) -> np.ndarray:
+        """[100]: the points that the run has got to."""
+        return self.finished | (self.steps <= self.games["global_step"].max())
 
 
 def learning_curve(ends: np.ndarray, returns: np.ndarray, total: int) -> np.ndarray:
@@ -79,22 +71,24 @@ def learning_curve(ends: np.ndarray, returns: np.ndarray, total: int) -> np.ndar
     )
 
 
-def read_metrics(path: Path, total: int, *groups: Collection[str]) -> list[np.ndarray | None]:
-    """For each group, [100, its columns]: their medians in each hundredth of the run, or None if any is not logged."""
-    if not path.exists():
-        return [None] * len(groups)
-    metrics = read_csv(path, ["global_step"], optional=[column for group in groups for column in group])
-    percent = np.ceil(metrics.pop("global_step") * 100 / total)
-    medians = metrics.groupby(percent).median().reindex(PERCENTS)
-    return [medians[list(group)].to_numpy(copy=True) if set(group) <= set(medians) else None for group in groups]
-
-
-def read_beta(path: Path, total: int) -> np.ndarray | None:
-    return read_metrics(path, total, BETA_COLUMNS)[0]
-
-
-def read_evaluation(path: Path) -> float:
-    return read_csv(path, ["episodic_return", "episodic_length"])["episodic_return"].mean() if path.exists() else np.nan
+def read_evaluations(directory: Path, config: dict[str, Any]) -> dict[str, Evaluation]:
+    """For each way that the finished model was played, the evaluation with the most games."""
+    found: dict[str, Evaluation] = {}
+    for path in sorted(directory.glob("evaluation*.csv"), reverse=True):
+        if not re.fullmatch(r"evaluation(\.\d+)?\.csv", path.name):
+            continue
+        games, settings = read_evaluation(path, config)
+        shown = [name for name in ("epsilon", "max_episode_frames", "other_code") if name in (settings or {})]
+        label = ", ".join(f"{name}={text(settings[name])}" for name in shown) if settings else "not recorded"
+        if label not in found or len(games) > found[label].games:
+            found[label] = Evaluation(
+                score=games["episodic_return"].mean(),
+                games=len(games),
+                distinct_games=len(games.drop_duplicates(["episodic_return", "episodic_length"])),
+                cut_games=games["cut"].sum() if "cut" in games else np.nan,
+                q_bias=np.average(games["q_bias"], weights=games["episodic_length"]) if "q_bias" in games else np.nan,
+            )
+    return found
 
 
 def read_run(directory: Path, unfinished: bool = False) -> Result | str:
@@ -108,53 +102,81 @@ def read_run(directory: Path, unfinished: bool = False) -> Result | str:
             raise
         return "not a run"  # some other program's config.json
     if not (config["finished"] or unfinished):
-        return "unfinished"
+        return "unfinished (--unfinished draws them)"
     try:
         method, flags = identify(config)
-        game, seed, total = game_name(str(flags["env_id"])), flags["seed"], flags["total_timesteps"]
+        game, seed, total = task_name(flags), flags["seed"], flags["total_timesteps"]
         if not (isinstance(seed, int) and isinstance(total, int) and total > 0):
             raise RunError("seed must be a whole number, and total_timesteps a positive one")
     except RunError as error:
         raise RunError(f"{directory / 'config.json'}: {error}") from error
-    ends, returns = read_episodes(directory / "episodes.csv", total)
-    if not len(ends):
-        return "finished before any game ended" if config["finished"] else "unfinished"
-    beta, entropy = read_metrics(directory / "metrics.csv", total, BETA_COLUMNS, ENTROPY_COLUMNS)
+    games = read_episodes(directory / "episodes.csv", config, total)
+    if games.empty:
+        return "with no game that ended"
+    metrics = read_metrics(directory / "metrics.csv", config, flags)
     result = Result(
         directory=directory,
         game=game,
         method=method,
         seed=seed,
-        script_hashes=[str(digest) for digest in config["script_hashes"]],
+        script=config["script"],
+        code=run_code(config),
+        finished=config["finished"],
+        games=games,
         steps=PERCENTS * total // 100,
-        returns=learning_curve(ends, returns, total),
-        games_in_last_tenth=int((ends > 0.9 * total).sum()),
-        beta=beta,
-        evaluation_score=read_evaluation(directory / "evaluation.csv"),
-        entropy=entropy,
+        returns=learning_curve(games["global_step"].to_numpy(), games["episodic_return"].to_numpy(), total),
+        metrics=metrics.groupby(np.ceil(metrics.index * 100 / total)).median().reindex(PERCENTS),
+        evaluations=read_evaluations(directory, config) if config["finished"] else {},
     )
-    for curve in result.returns, beta, entropy:
-        if curve is not None and not config["finished"]:
-            curve[result.steps > ends[-1]] = np.nan
-    return result
+    result.returns[~result.reached] = np.nan
+    return replace(result, metrics=result.metrics[result.reached].reindex(PERCENTS))
 
 
-def load_results(runs_dir: Path, unfinished: bool = False) -> tuple[list[Result], list[str]]:
-    """The runs at any depth that have a score, with each seed of a cell once, and notes that name all the others."""
+def find_runs(runs_dir: Path) -> list[Path]:
+    """The folders with a run's files. Links are followed, to each folder once, and hidden folders are skipped."""
+    found, seen = [], set()
+    for folder, inner, names in os.walk(runs_dir, followlinks=True):
+        if os.path.realpath(folder) in seen:
+            inner.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        if {"config.json", "episodes.csv"} & set(names):
+            found.append(Path(folder))
+    return found
+
+
+def tell_code_apart(results: list[Result]) -> list[Result]:
+    """Where a method's runs come from several versions of a script, each version becomes a method."""
+    versions = defaultdict(set)
+    for result in results:
+        versions[result.method].add(result.code)
+    return [
+        replace(run, method=run.method.of_code(run.code)) if len(versions[run.method]) > 1 else run for run in results
+    ]
+
+
+def load_results(runs_dir: Path, unfinished: bool = False, mix_code: bool = False) -> tuple[list[Result], list[str]]:
+    """The runs at any depth, with each seed of a cell once, and notes that name all that were left out."""
     if not runs_dir.is_dir():
         raise RunError(f"{runs_dir} is not a folder")
-    paths = (runs_dir / path for path in glob.iglob("**", root_dir=runs_dir, recursive=True))  # follows links too
-    directories = sorted({path.parent for path in paths if path.name in ("config.json", "episodes.csv")})
-    results: dict[tuple[str, Method, int], Result] = {}
-    left_out: dict[str, list[str]] = {}
-    for directory in tqdm(directories, unit="run", disable=None, leave=False):
+    found, left_out = [], defaultdict(list)
+    for directory in tqdm(find_runs(runs_dir), unit="run", disable=None, leave=False):
         result = read_run(directory, unfinished)
         if isinstance(result, str):
-            left_out.setdefault(result, []).append(str(directory))
-        elif (first := results.setdefault((result.game, result.method, result.seed), result)) is not result:
-            left_out.setdefault("a repeated seed", []).append(f"{directory} (the same as {first.directory})")
+            left_out[result].append(str(directory))
+        else:
+            found.append(result)
+    results: dict[tuple[str, Method, int], Result] = {}
+    for result in sorted(found if mix_code else tell_code_apart(found), key=lambda result: not result.finished):
+        first = results.setdefault((result.game, result.method, result.seed), result)
+        if first is result:
+            continue
+        if result.finished and not np.array_equal(first.returns, result.returns, equal_nan=True):
+            raise RunError(f"{first.directory} and {result.directory} are one seed with two results. Move one away")
+        left_out["a repeated seed"].append(f"{result.directory} (as in {first.directory})")
     if not results:
-        found = "".join(f"; {len(names)} {reason}" for reason, names in left_out.items())
-        raise RunError(f"{runs_dir} holds no finished run with a score{found}")
+        reasons = "".join(f"; {len(names)} {reason}" for reason, names in left_out.items())
+        raise RunError(f"{runs_dir} holds no finished run with a score{reasons}")
     notes = [f"Left out, {reason}: {', '.join(names)}." for reason, names in left_out.items()]
     return sorted(results.values(), key=lambda result: (result.game, result.method.order, result.seed)), notes

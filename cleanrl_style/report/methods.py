@@ -1,30 +1,44 @@
 """Which runs belong to one method, and what that method is called."""
 
 import json
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from cleanrl_style.runs import FORMAT_1_DEFAULTS, METHODS, PRESETS, SCRIPTS, has_sticky_actions
+from cleanrl_style.presets import METHODS, PRESETS, SMALL, THESIS_METHODS, small_method
+from cleanrl_style.runs import (
+    FORMAT_1_DEFAULTS,
+    NOT_SETTINGS,
+    RunError,
+    is_atari,
+    script_path,
+    stickiness,
+    stock_script,
+)
 
 
 @dataclass(frozen=True)
 class Method:
     """Runs are pooled only if their methods are equal."""
 
-    base: str  # a column of Table B.1 or a preset, or else the algorithm
-    changes: tuple[str, ...]  # "name=value" for each further setting that differs from the script's default
-    order: tuple = field(compare=False)  # Table B.1's order; then the plainest variant first, and numbers by size
+    base: str  # one of METHODS, or else the algorithm
+    changes: tuple[str, ...]  # "name=value" for each further setting
+    order: tuple = field(compare=False)  # that of METHODS; then the plainest variant first, and numbers by size
 
     def label(self, omit: Collection[str] = ()) -> str:
         shown = ", ".join(change for change in self.changes if change not in omit)
         return f"{self.base} ({shown})" if shown else self.base
 
+    def of_code(self, code: Sequence[str]) -> "Method":
+        version = "+".join(digest[:8] for digest in code)
+        return Method(self.base, (*self.changes, f"code={version}"), (*self.order, version))
+
     @property
     def in_thesis(self) -> bool:
         """Whether Table B.1 has a column for exactly these settings. The thesis leaves a few choices open."""
-        open_choices = "checkpoint_frequency=", "format="
-        return self.base in METHODS and all(change.startswith(open_choices) for change in self.changes)
+        open_choices = "checkpoint_frequency=", "format=", "code="
+        return self.base in THESIS_METHODS and all(change.startswith(open_choices) for change in self.changes)
 
 
 def text(value: Any) -> str:
@@ -34,29 +48,38 @@ def text(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(settings))
+
+
 def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
     """A run's method, and its flags, with its format's default for any that the config lacks."""
-    algorithm = config["algorithm"]
-    script = SCRIPTS.get(algorithm, SCRIPTS["states_sql"])  # a user's copy may name an algorithm of its own
-    defaults = json.loads(json.dumps(asdict(script.Args())))
-    if config["format_version"] == 1:
-        defaults |= FORMAT_1_DEFAULTS
+    algorithm, script = config["algorithm"], stock_script(config)
+    defaults = as_stored(asdict(script.Args())) | (FORMAT_1_DEFAULTS if config["format_version"] == 1 else {})
     flags = defaults | config["args"]
+    settings = {name: value for name, value in flags.items() if name not in {*NOT_SETTINGS, "seed", "env_id"}}
+    settings["script"], defaults["script"] = config["script"], script_path(script).name
+    if config.get("density") not in (
+        None,
+        f"CTS(size={flags.get('density_size')}, levels={flags.get('density_levels')})",
+    ):
+        settings["density"] = config["density"]
+    if is_atari(flags):
+        del settings["repeat_action_probability"]
+        if chance := stickiness(flags):
+            settings["sticky_actions"] = True if chance == 0.25 else chance
 
-    built_in = f"CTS(size={flags.get('density_size')}, levels={flags.get('density_levels')})"
-    defaults |= {"sticky_actions": False, "density": built_in, "script": f"{script.ALGORITHM}_atari.py"}
-    settings = {name: value for name, value in flags.items() if name not in {*script.NOT_SETTINGS, "seed", "env_id"}}
-    settings |= {"sticky_actions": has_sticky_actions(str(flags["env_id"])), "script": config["script"]}
-    settings |= {"density": config.get("density") or built_in}
-    changes = {name: settings[name] for name in sorted(settings) if settings[name] != defaults.get(name)}
-    if config["format_version"] == 1:
-        changes["format"] = 1
+    def changes_from(name: str) -> dict[str, Any]:
+        standard = defaults | as_stored(METHODS[name][1] if name in METHODS else {})
+        return {key: settings[key] for key in sorted(settings) if settings[key] != standard.get(key)}
 
-    known = json.loads(json.dumps(METHODS | PRESETS))
-    columns = {name: own for name, (of, own) in known.items() if of == algorithm and own.items() <= settings.items()}
-    # A linear schedule keeps the default --beta too, so the column that explains the most changes wins.
-    base = max(columns, key=lambda name: len(columns[name].keys() & changes), default=algorithm)
-    changes = {name: value for name, value in changes.items() if name not in columns.get(base, {})}
+    if algorithm == SMALL:
+        base = small_method(flags)
+    else:  # a column of Table B.1 must match in its own flags, and a preset need only be the nearest
+        names = [name for name, (of, own) in THESIS_METHODS.items() if of == algorithm and own.items() <= flags.items()]
+        names = (names or [algorithm]) + [name for name, (of, _) in PRESETS.items() if of == algorithm]
+        base = min(names, key=lambda name: len(changes_from(name)))
+    changes = changes_from(base) | ({"format": 1} if config["format_version"] == 1 else {})
 
     labels = tuple(f"{name}={text(value)}" for name, value in changes.items())
     sizes = tuple((name, value if isinstance(value, int | float) else 0) for name, value in changes.items())
@@ -64,6 +87,20 @@ def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
     return Method(base, labels, (place, base, len(changes), sizes, labels)), flags
 
 
-def shared_changes(methods: list[Method]) -> list[str]:
+def shared_changes(methods: Sequence[Method]) -> list[str]:
     """What all the methods have changed alike, which a table can say once."""
     return [change for change in methods[0].changes if all(change in method.changes for method in methods)]
+
+
+def find_method(typed: str, methods: Sequence[Method], option: str) -> Method:
+    """The method that a user means, by its whole label or by its label on the page."""
+
+    def letters(label: str) -> str:
+        return re.sub(r"[\s(),]|(?<=[a-z\d])[-_](?=[a-z])|_", "", label.lower())
+
+    shared = shared_changes(methods)
+    for method in methods:
+        if letters(typed) in (letters(method.label()), letters(method.label(omit=shared))):
+            return method
+    known = ", ".join(repr(method.label(omit=shared)) for method in methods)
+    raise RunError(f"{option} {typed!r} is not one of {known}")

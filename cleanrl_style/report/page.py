@@ -6,10 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from cleanrl_style.report.figures import FIGURES, STATISTIC_NAMES
-from cleanrl_style.report.tables import Study
-
-HEADING = "# Atari results"
+from cleanrl_style.report.figures import STATISTIC_NAMES, drawn_figures
+from cleanrl_style.report.study import Study
+from cleanrl_style.report.tables import Tables
 
 
 def escaped(text: str) -> str:
@@ -25,89 +24,124 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cell.ljust(width) for cell, width in zip(line, widths))} |" for line in lines)
 
 
-def with_interval(value: float, row: Any) -> str:
-    return f"{value:z.3f}" + (f" ({row.low:z.3f} to {row.high:z.3f})" if pd.notna(row.low) else "")
+def with_interval(value: float, row: Any, one_seed: bool) -> str:
+    reason = "one seed" if one_seed else "equal scores"
+    return f"{value:z.3f} ({row.low:z.3f} to {row.high:z.3f})" if pd.notna(row.low) else f"{value:z.3f} ({reason})"
 
 
 def beside(ours: str, thesis: float, digits: int) -> str:
     return f"{ours}; thesis {thesis:.{digits}f}" if pd.notna(thesis) else ours
 
 
-def by_game(study: Study, cell: Callable[[Any], str]) -> str:
-    cells = {(row.game, row.method): cell(row) for row in study.tables["scores"].itertuples()}
-    rows = [[game, *(cells.get((game, label), "–") for label in study.short_names)] for game in study.games]
-    return table(["Game", *study.short_names.values()], rows)
+def by_game(study: Study, rows: pd.DataFrame, cell: Callable[[Any], str]) -> str:
+    cells = {(row.game, row.method): cell(row) for row in rows.itertuples()}
+    lines = [[game, *(cells.get((game, label), "–") for label in study.names)] for game in study.games]
+    return table(["Game", *study.names.values()], lines)
 
 
-def scores(study: Study) -> list[str]:
+def scores(study: Study, tables: Tables) -> list[str]:
     def cell(row: Any) -> str:
         spread = f" ± {row.high - row.score:.2f}" if pd.notna(row.high) else ""
-        return beside(f"{row.score:z.2f}{spread} ({row.seeds})", row.thesis_score, 2)
+        seeds = row.seeds if spread or row.seeds == 1 else f"{row.seeds}, all equal"
+        return beside(f"{row.score:z.2f}{spread} ({seeds})", row.thesis_score, 2)
 
+    spread = f"its {study.confidence:.0%} t interval" if study.cell_confidence else "its standard error"
     caption = (
         "A run's score is the mean return of the games that ended in its last tenth. A cell is the mean over seeds, "
-        f"± its {study.confidence:.0%} t interval, and (the number of seeds). One seed gives no interval. "
-        "The thesis's Table B.1 stands beside runs at the thesis's settings only."
+        f"± {spread}, and (the number of seeds). One seed, or equal scores, give no interval."
     )
-    return ["## Scores", caption, by_game(study, cell)]
+    if tables["scores"]["thesis_score"].notna().any():
+        caption += " The thesis's Table B.1 stands beside runs at the thesis's settings."
+    return ["## Scores", caption, by_game(study, tables["scores"], cell)]
 
 
-def evaluations(study: Study) -> list[str]:
-    def cell(row: Any) -> str:
-        return f"{row.evaluation_score:.2f} ({row.evaluation_seeds})" if row.evaluation_seeds else "–"
+def seeds(study: Study, tables: Tables) -> list[str]:
+    def of_run(run: Any) -> str:
+        cut = f" ({run.cut_games_in_last_tenth:.0f} of {run.games_in_last_tenth} cut)"
+        return f"{run.seed}: {run.score:z.2f}{cut if run.cut_games_in_last_tenth > 0 else ''}"
 
-    if not study.tables["scores"]["evaluation_seeds"].any():
-        return []
-    caption = "The mean return of the saved models, and (the number of seeds evaluated). No other table uses these."
-    return ["## Evaluation scores", caption, by_game(study, cell)]
+    rows = [
+        [game, study.names[label], "; ".join(map(of_run, runs.itertuples()))]
+        for (game, label), runs in tables["runs"].groupby(["game", "method"], sort=False)
+    ]
+    caption = "With the scored games that the time limit cut, if any."
+    return ["## Each seed's score", caption, table(["Game", "Method", "Seed: score"], rows)]
 
 
-def aggregates(study: Study) -> list[str]:
-    heading = "## Human-normalised aggregates"
-    if not study.aggregate_games:
-        return [heading, "None: no game has both a human and a random score, and a run of every method."]
-    rows = {label: [name] for label, name in study.short_names.items()}
-    for row in study.tables["aggregates"].itertuples():
-        rows[row.method].append(beside(with_interval(row.value, row), row.thesis_value, 3))
+def evaluations(study: Study, tables: Tables) -> list[str]:
+    def known(value: float, form: str) -> str:
+        return format(value, form) if pd.notna(value) else "–"
+
+    rows = [
+        [
+            *(row.game, study.names[row.method], row.settings, f"{row.score:z.2f} ({row.seeds})"),
+            *(known(count, ".0f") for count in (row.games, row.distinct_games, row.cut_games)),
+            known(row.q_bias, "+.3f"),
+        ]
+        for row in tables["evaluations"].itertuples()
+    ]
     caption = (
-        f"(score − random)/(human − random) with the {study.baselines_name} baselines, and "
-        f"{study.confidence:.0%} stratified bootstrap intervals where every game has two seeds or more. "
-        f"All methods are on the same {len(study.aggregate_games)} game(s): {', '.join(study.aggregate_games)}."
+        "The mean return of the saved models, and (the number of seeds). No other table uses these. "
+        "The bias is Q(s, a) less the discounted return that followed."
     )
-    return [heading, caption, table(["Method", *STATISTIC_NAMES.values()], list(rows.values()))]
+    header = ["Game", "Method", "Settings", "Score", "Games", "Distinct", "Cut", "Bias of Q"]
+    return ["## Evaluation scores", caption, table(header, rows)] if rows else []
 
 
-def comparisons(study: Study) -> list[str]:
-    heading = "## StaTeS-SQL against the other methods"
-    if study.tables["comparisons"].empty:
-        return [heading, "None: no game has runs of both StaTeS-SQL and another method."]
+def aggregates(study: Study, tables: Tables) -> list[str]:
+    parts = ["## Human-normalised aggregates"]
+    if tables["aggregates"].empty:
+        return [*parts, "None: no game has both a human and a random score."]
+    parts.append(
+        f"(score − random)/(human − random) with the {study.view.baselines} baselines, and {study.confidence:.0%} "
+        "intervals, or the reason for none."
+    )
+    for games, group in tables["aggregates"].groupby("game_names", sort=False):
+        rows: dict[str, list[str]] = {}
+        for row in group.itertuples():
+            cell = beside(with_interval(row.value, row, row.fewest_seeds == 1), row.thesis_value, 3)
+            rows.setdefault(row.method, [study.names[row.method]]).append(cell)
+        parts.append(f"On {group['games'].iloc[0]} game(s): {games}.")
+        parts.append(table(["Method", *STATISTIC_NAMES.values()], list(rows.values())))
+    return parts
+
+
+def comparisons(study: Study, tables: Tables) -> list[str]:
+    if tables["comparisons"].empty:
+        return ["## Comparisons", "None: no game has runs of both StaTeS-SQL, or the --reference, and another method."]
     caption = (
-        "Each variant of StaTeS-SQL is compared with every other method, and each pair of variants once, on the games "
-        "that both have. Variants are never pooled, and no best one is picked. The higher mean score wins a game. "
+        "Each pair is compared on the games that both have. The higher mean score wins a game. "
         "The probability of improvement is the chance that a run of the first method beats a run of the second on a "
-        f"random game, a tie counting half, with its {study.confidence:.0%} stratified bootstrap interval."
+        f"random game, a tie counting half, with its {study.confidence:.0%} interval."
     )
     rows = [
         [
-            *(study.short_names[label] for label in (row.method, row.against)),
-            *(str(row.games), beside(str(row.won), row.thesis_won, 0), str(row.tied), str(row.lost)),
-            with_interval(row.probability_of_improvement, row),
+            *(study.names[label] for label in (row.method, row.against)),
+            f"all {row.games}" if row.games == len(study.games) > 1 else row.game_names,
+            *(beside(str(row.won), row.thesis_won, 0), str(row.tied), str(row.lost)),
+            with_interval(row.probability_of_improvement, row, one_seed=True),
         ]
-        for row in study.tables["comparisons"].itertuples()
+        for row in tables["comparisons"].itertuples()
     ]
     header = ["Method", "Against", "Games", "Won", "Tied", "Lost", "Probability of improvement"]
-    return [heading, caption, table(header, rows)]
+    return ["## Comparisons", caption, table(header, rows)]
 
 
-def summary(study: Study) -> str:
+def summary(study: Study, tables: Tables) -> str:
     """The tables."""
-    scope = f"{len(study.results)} run(s) of {len(study.methods)} method(s) on {len(study.games)} game(s)."
+    games = len({result.game for result in study.results})
+    scope = f"{len(study.results)} run(s) of {len(study.methods)} method(s) on {games} game(s)."
     scope += f" All runs have {escaped(', '.join(study.shared))}." if study.shared else ""
-    return "\n\n".join([HEADING, scope, *scores(study), *evaluations(study), *aggregates(study), *comparisons(study)])
+    if not study.cells:
+        return f"# Results\n\n{scope} None has finished, so there is no score yet."
+    sections = (
+        part for section in (scores, aggregates, comparisons, evaluations, seeds) for part in section(study, tables)
+    )
+    return "\n\n".join(["# Results", scope, *sections])
 
 
-def page(study: Study, notes: list[str]) -> str:
+def page(study: Study, tables: Tables, notes: list[str]) -> str:
     """The tables, the warnings and the figures."""
     warnings = ["## Warnings", "\n".join(f"- {escaped(note)}" for note in notes)] if notes else []
-    figures = [f"![{name}]({name}.png)" for name in FIGURES if not study.tables[name].empty]
-    return "\n\n".join([summary(study), *warnings, "## Figures", *figures]) + "\n"
+    figures = [f"![{name}]({name}.png)" for name in drawn_figures(study, tables)]
+    return "\n\n".join([summary(study, tables), *warnings, "## Figures", *figures]) + "\n"

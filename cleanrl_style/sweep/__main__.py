@@ -5,7 +5,6 @@ python -m cleanrl_style.sweep --games breakout --methods states_sql --vary kappa
 python -m cleanrl_style.sweep --slurm --partition gpu --gpus 1
 """
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,36 +12,46 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 import tyro
 from tqdm import tqdm
 
-from cleanrl_style.cli import run_command, split_flags
-from cleanrl_style.runs import FORMAT_1_NOTE, THESIS_GAMES, RunError, game_name, load_script
-from cleanrl_style.sweep.grid import Job, choose_methods, is_format_1, plan
+from cleanrl_style.cli import require, run_command, split_flags
+from cleanrl_style.runs import FORMAT_1_NOTE, THESIS_GAMES, RunError, load_script
+from cleanrl_style.sweep import slurm
+from cleanrl_style.sweep.grid import choose_methods, plan
+from cleanrl_style.sweep.job import Job, is_format_1
 from cleanrl_style.sweep.local import run_here
 from cleanrl_style.sweep.needs import at_once
-from cleanrl_style.sweep.slurm import Cluster, run_on_slurm
+from cleanrl_style.sweep.slurm import Cluster
+
+SLURM_WORKERS = 20
 
 
 @dataclass
 class Args:
     """Run games × methods × seeds. A flag after -- reaches each method that has a use for it."""
 
-    games: tuple[str, ...] = THESIS_GAMES
-    """the games"""
+    games: tuple[str, ...] | None = None
+    """by default the thesis's 20, or CartPole-v1 for the methods of states_sql.py"""
     methods: tuple[str, ...] | None = None
     """by default rainbow, sql_beta_10, sql_beta_100, sql_beta_1000, sql_linear and states_sql. There are also
-    states_sql_quick, rainbow_quick and rainbow_data_efficient"""
+    states_sql_quick, rainbow_quick and rainbow_data_efficient, and for other tasks than Atari dqn, dqn_fixed_beta,
+    dqn_linear_beta, dqn_states and dqn_shuffled"""
     seeds: tuple[int, ...] = (1, 2, 3, 4, 5)
     """the seeds"""
     vary: tyro.conf.UseAppendAction[list[tuple[str, ...]]] = field(default_factory=list)
     """script flags and the values to try, in every combination: kappa=0.01,0.1 shuffle-beta=false,true"""
-    script: Path | None = None
-    """an edited copy of one of the scripts, to run in its place"""
+    script: tyro.conf.UseAppendAction[list[tuple[Path, ...]]] = field(default_factory=list)
+    """edited copies of the scripts, to run in their place"""
+    original: bool = False
+    """with --script: run the original beside its copies"""
+    mix_code: bool = False
+    """keep and continue the runs that are there, though other code made them"""
     runs_dir: Path = Path("runs")
     """the runs go in GAME/METHOD/seed_N below this"""
     workers: int | None = None
-    """runs at a time: by default 1 here, and no limit on Slurm"""
+    """runs at a time: by default 1 here, and 20 on Slurm"""
     dry_run: bool = False
     """print the commands, and the memory and disk that they need, and run nothing"""
     slurm: bool = False
@@ -54,27 +63,33 @@ def split_commas(names: Sequence[str]) -> list[str]:
     return [name for typed in names for name in typed.split(",") if name.strip()]
 
 
+def make_plan(args: Args, flags: Sequence[str], runs_dir: Path) -> list[Job]:
+    games, names = (None if typed is None else split_commas(typed) for typed in (args.games, args.methods))
+    for name, values in ("games", games), ("methods", names), ("seeds", list(args.seeds)):
+        require(values != [], f"--{name} needs at least one value")
+    require(args.workers is None or args.workers >= 1, "--workers must be at least 1")
+    require(args.slurm or args.cluster == Cluster(), "--partition, --time, --gpus and the like need --slurm")
+    require(args.script or not args.original, "--original needs --script")
+    paths = dict.fromkeys(path.expanduser().absolute() for paths in args.script for path in paths)
+    methods = choose_methods(names, [load_script(path) for path in paths], args.original)
+    games = games or list(THESIS_GAMES if methods[0].atari else ["CartPole-v1"])
+    if args.mix_code and any(method.takes("mix_code") for method in methods):
+        flags = [*flags, "--mix-code"]
+    jobs = plan(games, methods, args.seeds, [entry for entries in args.vary for entry in entries], flags, runs_dir)
+    if args.slurm:
+        slurm.check(args.cluster, jobs, runs_dir)
+    strangers = [f"{job.run_dir} ({job.mismatch()})" for job in jobs if job.mismatch()]
+    if strangers and not args.mix_code:
+        named = ", ".join(strangers[:10]) + (f" and {len(strangers) - 10} more" if strangers[10:] else "")
+        way_on = "To run them anew, choose another --runs-dir. To keep them, add --mix-code"
+        raise RunError(f"{len(strangers)} run(s) were made by other code or settings: {named}. {way_on}")
+    return jobs
+
+
 def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
     """Run the sweep, with `flags` for the scripts, and return the jobs that failed."""
-    games = split_commas(args.games)
-    names = None if args.methods is None else split_commas(args.methods)
-    for name, values in ("games", games), ("methods", names), ("seeds", list(args.seeds)):
-        if values == []:
-            raise RunError(f"--{name} needs at least one value")
-    if args.workers is not None and args.workers < 1:
-        raise RunError("--workers must be at least 1")
-    if args.cluster != Cluster() and not args.slurm:
-        raise RunError("--partition, --account, --time, --mem, --gpus and --cpus need --slurm")
-    for game in games:
-        try:
-            game_name(game)
-        except RunError as error:
-            raise RunError(str(error).replace("--env-id", "--games", 1)) from error
-    methods = choose_methods(names, load_script(args.script) if args.script else None)
-    vary = [entry for entries in args.vary for entry in entries]
     runs_dir = args.runs_dir.expanduser()
-    planned = plan(games, methods, args.seeds, vary, flags, runs_dir)
-
+    planned = make_plan(args, flags, runs_dir)
     jobs = [job for job in planned if not job.finished()]
     if args.dry_run:
         print(*jobs, sep="\n")
@@ -84,21 +99,23 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
         print("For today's defaults throughout, choose another --runs-dir.")
     if not jobs:
         return []
-    workers = min(args.workers or (len(jobs) if args.slurm else 1), len(jobs))
+    workers = min(args.workers or (SLURM_WORKERS if args.slurm else 1), len(jobs))
     sizes = [job.gigabytes for job in jobs]
     memory, disk = at_once(sizes, workers)
     print(f"A run needs up to {max(sizes).memory:.1f} GB of memory.", end=" ")
     print(f"With {workers} at a time they need up to {memory:.1f} GB of memory and {disk:.1f} GB of disk.", flush=True)
     if args.dry_run:
         return []
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+    total = psutil.virtual_memory().total / 1e9
     if not args.slurm and memory > total:
         cause = f"--workers {workers}" if workers > 1 else "one run, with its --buffer-size, network and density model,"
         raise RunError(f"{cause} needs {memory:.1f} GB of memory, and this machine has {total:.1f}")
 
     runs_dir.mkdir(parents=True, exist_ok=True)
     failed = []
-    ending = run_on_slurm(jobs, workers, args.cluster, runs_dir / "slurm") if args.slurm else run_here(jobs, workers)
+    ending = (
+        slurm.run_on_slurm(jobs, workers, args.cluster, runs_dir / "slurm") if args.slurm else run_here(jobs, workers)
+    )
     with closing(ending):
         for job in tqdm(ending, total=len(jobs), unit="run", disable=None):
             if not job.finished():

@@ -1,6 +1,7 @@
 """Run a sweep's jobs on this machine, a few at a time."""
 
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Generator
@@ -8,7 +9,7 @@ from collections.abc import Generator
 import torch
 from tqdm import tqdm
 
-from cleanrl_style.sweep.grid import Job
+from cleanrl_style.sweep.job import Job
 
 
 def share_machine(workers: int) -> list[dict[str, str]]:
@@ -39,6 +40,10 @@ def run_here(jobs: list[Job], workers: int) -> Generator[Job, None, None]:
             time.sleep(0.1)
             for process in [process for process in running if process.poll() is not None]:
                 job, share = running.pop(process)
+                if process.returncode < 0:
+                    with job.log.open("a") as log:
+                        cause = ", as happens when memory runs out" * (process.returncode == -signal.SIGKILL)
+                        print(f"\nerror: signal {-process.returncode} ended the run{cause}", file=log)
                 idle.append(share)
                 yield job
     finally:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 import cts
+from cleanrl_style.runs import is_atari
 
 FRAME_BYTES, ROW_BYTES = 84 * 84, 130  # for each transition in replay
 TORCH_GIGABYTES = 0.6
@@ -20,6 +21,8 @@ class Gigabytes(NamedTuple):
 
 def gigabytes(script: ModuleType, args: Any) -> Gigabytes:
     """What one run needs."""
+    if not is_atari(vars(args)):  # with MinAtar's largest states, of 1,000 numbers
+        return Gigabytes(TORCH_GIGABYTES + 8_000 * min(args.buffer_size, args.total_timesteps) / 1e9, 0.1, 0.1)
     with torch.device("meta"):
         weights = 4 * sum(parameter.numel() for parameter in script.QNetwork(args, 18).parameters())
     capacity = min(args.buffer_size, args.total_timesteps)
@@ -29,7 +32,7 @@ def gigabytes(script: ModuleType, args: Any) -> Gigabytes:
     return Gigabytes(
         memory=(frames + checkpoint + weights) / 1e9 + TORCH_GIGABYTES,  # the last are the gradients
         disk=(frames + 2 * checkpoint) / 1e9,  # a save briefly holds two
-        finished_disk=weights / 1e9 + 0.001,
+        finished_disk=(weights + table / 10) / 1e9 + 0.001,  # the table is kept compressed
     )
 
 

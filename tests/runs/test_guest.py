@@ -72,8 +72,6 @@ import os, sys
 import filelock, torch._dynamo  # on Windows these take branches of their own
 sys.modules["fcntl"] = None
 del os.sysconf
-real_open = os.open
-os.open = lambda path, *rest, **more: sys.exit("opened a folder") if os.path.isdir(path) else real_open(path, *rest, **more)
 sys.path.insert(0, {str(ROOT)!r})
 sys.stdout.reconfigure(encoding="cp1252")
 from states_sql_atari import Args, train

@@ -1,0 +1,56 @@
+"""The table of scores as a LaTeX document. Its `table` environment can be pasted into a paper."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
+
+from cleanrl_style.report.study import Study
+
+DOCUMENT = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage{amssymb,booktabs,graphicx}
+\begin{document}
+\begin{table}
+\centering
+\caption{CAPTION}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
+\begin{tabular}{COLUMNS}
+\toprule
+HEADER
+\midrule
+ROWS
+\bottomrule
+\end{tabular}}
+\end{table}
+\end{document}
+"""
+
+
+def escaped(text: str) -> str:
+    """The braces keep a leading [ or * from being read as part of the line break before it."""
+    return (
+        "{" + unicode_to_latex(" ".join(text.split()), unknown_char_policy="unihex", unknown_char_warning=False) + "}"
+    )
+
+
+def cell(row: Any, best: float) -> str:
+    score = f"{row.score:z.2f}"
+    score = rf"\mathbf{{{score}}}" if np.isclose(row.score, best, rtol=1e-12, atol=1e-12) else score
+    spread = rf" \pm {row.high - row.score:.2f}" if pd.notna(row.high) else ""
+    return f"${score}{spread}$ ({row.seeds})"
+
+
+def document(study: Study, scores: pd.DataFrame) -> str:
+    def line(cells: list[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    rows = []
+    for game, of_game in scores.groupby("game"):
+        cells = {row.method: cell(row, of_game["score"].max()) for row in of_game.itertuples()}
+        rows.append(line([escaped(game), *(cells.get(label, "--") for label in study.names)]))
+    spread = rf"its {100 * study.confidence:.0f}\% interval" if study.cell_confidence else "one standard error"
+    caption = rf"Mean return in the last tenth of training, $\pm$ {spread} (seeds). The highest mean is in bold."
+    start, rest = DOCUMENT.replace("CAPTION", caption).replace("COLUMNS", "l" + "r" * len(study.names)).split("HEADER")
+    return start + line(["Game", *map(escaped, study.names.values())]) + rest.replace("ROWS", "\n".join(rows))

@@ -1,0 +1,1 @@
+"""See which states a StaTeS-SQL run gives which β."""

@@ -1,0 +1,59 @@
+"""Play a StaTeS-SQL run's agent, and draw which states get which β.
+
+python -m cleanrl_style.temperature runs/breakout --out-dir temperature/breakout --video
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from cleanrl_style.cli import require, run_command
+from cleanrl_style.outputs import output_folder
+from cleanrl_style.playing import Player
+from cleanrl_style.temperature import figures
+from cleanrl_style.temperature.trace import load_counter, trace
+from cleanrl_style.video import CLIP_STEPS, write_video
+
+
+@dataclass
+class Args:
+    """Play a StaTeS-SQL run's agent, and draw which states get which β."""
+
+    run_dir: tyro.conf.Positional[Path]  # a finished run, or one under way that has a checkpoint
+    out_dir: Path = Path("temperature")  # where the figures go
+    video: bool = False  # also show the first 30 seconds beside their β, Q and softmax(β·Q)
+    steps: int = 3_000  # agent steps to play, over as many games as they last
+    epsilon: float = 0.01  # the chance of a random action
+    seed: int = 0  # seeds the emulator and the random actions
+    script: Path | None = None  # the edited copy of a script that trained the model
+    cuda: bool = True  # use a GPU if there is one
+
+
+def temperature(args: Args, counter: Any = None) -> None:
+    """`counter` is a new instance of your own density model, if the run had one."""
+    require(1 <= args.steps <= 100_000, "--steps must be from 1 to 100,000")
+    require(0 <= args.epsilon <= 1, "--epsilon must be from 0 to 1")
+    require(args.seed >= 0, "--seed must not be negative")
+    out_dir = Path(args.out_dir).expanduser()
+    player = Player(Path(args.run_dir).expanduser(), args.script, args.cuda)
+    counter = load_counter(player, counter)
+    with output_folder(out_dir, "temperature") as draft:
+        played = trace(player, counter, args.steps, args.epsilon, args.seed)
+        played.table.to_csv(draft / "steps.csv", index=False)
+        for name, figure in figures.draw_all(played).items():
+            figure.savefig(draft / f"{name}.png", dpi=120)
+        if args.video:
+            write_video(figures.video_pictures(played, CLIP_STEPS), draft / "play.webm")
+    low, median, high = played.table["beta"].quantile([0.1, 0.5, 0.9])
+    print(f"{played.title}: β has a median of {median:.3g}, and is from {low:.3g} to {high:.3g} in four steps of five.")
+    print(f"The figures and steps.csv are in {out_dir}")
+
+
+def main() -> None:
+    temperature(tyro.cli(Args))
+
+
+if __name__ == "__main__":
+    run_command(main)

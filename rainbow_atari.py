@@ -13,7 +13,6 @@ It needs: pip install torch gymnasium ale-py opencv-python-headless numpy tyro p
 import copy
 import csv
 import difflib
-import gc
 import gzip
 import hashlib
 import io
@@ -27,7 +26,7 @@ import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -45,7 +44,6 @@ import torch.nn.functional as F
 import tyro
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 ALGORITHM = "rainbow"
@@ -106,7 +104,7 @@ class Args:
     mix_code: bool = False  # continue a run, or accept it as finished, though another version of this file made it
     exp_name: str = SCRIPT.stem  # part of the run's name
     cuda: bool = True  # use a GPU if there is one
-    compile: bool = False  # use torch.compile, and on a GPU CUDA graphs: see `CudaGraph` before you edit `Agent`
+    compile: bool = False  # put acting and the loss through torch.compile, on a GPU with CUDA graphs
     torch_deterministic: bool = True  # keep cuDNN to its deterministic algorithms
     track: bool = False  # log to Weights & Biases too
     wandb_project_name: str = os.environ.get("WANDB_PROJECT", "states-sql")  # with --track: the W&B project
@@ -507,7 +505,7 @@ def train(args: Args) -> Path:
         parts: dict[str, Any] = {"agent": agent, "optimizer": agent.optimizer}  # a checkpoint saves their state_dicts
         if not run.begin(rng, replay, parts):
             return run.dir  # it had finished already
-        speed_up(parts)
+        speed_up(agent)
 
         obs = reseed(env, rng)
         for step in run.steps():  # from 1, or from the checkpoint
@@ -634,48 +632,12 @@ def checked(args: Args) -> Args:
     return replace(args, **standard_game(args.env_id, args.repeat_action_probability))
 
 
-class CudaGraph:
-    """A function of tensors that is recorded at its third call. From then on its kernels run, and its Python does not.
-
-    So its Python numbers and branches keep the values of that call, and each call overwrites the last one's results.
-    """
-
-    def __init__(self, function: Callable) -> None:
-        self.function, self.calls = function, 0
-        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-
-    def __call__(self, *inputs: Any) -> Any:
-        self.calls += 1
-        if self.calls < 3:  # real calls, in which torch compiles and allocates for the stream that will record
-            torch.cuda.synchronize()
-            with torch.cuda.stream(self.stream):
-                outputs = self.function(*inputs)
-            torch.cuda.synchronize()
-            return outputs
-        if self.calls == 3:
-            gc.collect()  # an earlier run's graph must not be freed during the recording
-            self.inputs = copy.deepcopy(inputs)
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.outputs = self.function(*self.inputs)
-        for slot, tensor in zip(tree_leaves(self.inputs), tree_leaves(inputs)):
-            slot.copy_(tensor)
-        self.graph.replay()
-        return self.outputs
-
-
-def speed_up(parts: dict[str, Any]) -> None:
+def speed_up(agent: Any) -> None:
     torch.empty(31 << 20, dtype=torch.uint8)  # once glibc has freed 31 MiB, it reuses the gradients' memory
-    agent = parts["agent"]
-    if not agent.args.compile:
-        return
-    agent.policy = torch.compile(agent.policy, fullgraph=True, dynamic=False)
-    agent.loss = torch.compile(agent.loss, fullgraph=True, dynamic=False)
-    if agent.device.type != "cuda":
-        return
-    agent.draw_noise, agent.policy, agent.update = map(CudaGraph, (agent.draw_noise, agent.policy, agent.update))
-    recording = torch.cuda.is_current_stream_capturing  # Adam wants to be told, and warns if it is told at other times
-    agent.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[0].update(capturable=recording()))
-    agent.optimizer.register_step_post_hook(lambda adam, *_: adam.param_groups[0].update(capturable=False))
+    if agent.args.compile:
+        mode = "reduce-overhead" if agent.device.type == "cuda" else None  # CUDA graphs
+        agent.policy = torch.compile(agent.policy, mode=mode, fullgraph=True, dynamic=False)
+        agent.loss = torch.compile(agent.loss, mode=mode, fullgraph=True, dynamic=False)
 
 
 def save(content: Any, path: Path) -> None:

@@ -118,7 +118,7 @@ def train_in_turns(agent: str, script_args: Any, args: Args, pipe: Connection) -
     steps = script.Run.steps
 
     def clocked_steps(run: Any) -> Iterator[int]:
-        """The clocks go on once all is built, so that they are outside any CUDA graph."""
+        """The clocks go on once all is built."""
         for part, owner, methods in (
             ("emulator", script.AtariStack, "step reset"),
             ("acting", run.parts["agent"], "act draw_noise"),

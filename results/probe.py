@@ -45,7 +45,7 @@ def train_offline(args: Args, steps: list[tuple], updates: int) -> Agent:
     torch.manual_seed(args.seed)
     torch.set_flush_denormal(True)
     agent, rng = Agent(args, 4, device), np.random.default_rng(args.seed)
-    speed_up({"agent": agent})
+    speed_up(agent)
     replay = Replay(len(steps), 1, args.gamma, args.prioritized_replay_alpha, device)
     for step in steps:
         replay.add(*step)

@@ -11,7 +11,7 @@ import rainbow_atari
 import sql_atari
 import states_sql_atari
 
-MAY_DIFFER = {"Args", "ALGORITHM", "SOURCES", "speed_up", "checked", "train", "Agent", "inverse_temperature"}
+MAY_DIFFER = {"Args", "ALGORITHM", "SOURCES", "checked", "train", "Agent", "inverse_temperature"}
 
 
 def definitions(script):

@@ -53,7 +53,7 @@ QUICK = {  # about ten minutes on two cores; tuned on Breakout
 PRESETS: Methods = {
     "rainbow_data_efficient": ("rainbow", DATA_EFFICIENT),
     "rainbow_quick": ("rainbow", QUICK),
-    "states_sql_quick": ("states_sql", QUICK | {"kappa": 1.0, "density_size": 21, "density_levels": 4}),
+    "states_sql_quick": ("states_sql", QUICK | {"density_size": 21}),
 }
 
 SMALL = "states_sql_small"  # the algorithm of states_sql.py

@@ -292,9 +292,8 @@ def start_tracking(args: Args, config: dict[str, Any]) -> Any:
     try:
         if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False):
             raise StudyError("--track needs a W&B login: run `wandb login`, or set WANDB_MODE=offline")
-        return wandb.init(
-            args.wandb_entity, args.wandb_project_name, config=config, reinit="create_new", settings=settings
-        )
+        settings |= {"reinit": "create_new", "root_dir": os.path.abspath(os.environ.get("WANDB_DIR", "."))}
+        return wandb.init(args.wandb_entity, args.wandb_project_name, config=config, settings=settings)
     except wandb.Error as error:
         raise StudyError(f"--track could not start W&B: {' '.join(str(error).split())}") from error
 

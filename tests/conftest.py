@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -12,3 +13,9 @@ def _same_start():
     """Each test starts from one seed, and with the denormals that `train` turns off."""
     torch.manual_seed(0)
     torch.set_flush_denormal(False)
+
+
+@pytest.fixture(autouse=True)
+def _same_path(monkeypatch):
+    """Loading an edited script puts its folder on the path."""
+    monkeypatch.setattr(sys, "path", sys.path[:])

@@ -12,6 +12,7 @@ import torch
 
 import rainbow_atari
 import sql_atari
+import states_sql
 import states_sql_atari
 from cleanrl_style.sweep.flags import as_words
 
@@ -39,6 +40,12 @@ def tiny(script, run_dir=None, **changes):
     return script.Args(**known | {"run_dir": run_dir and str(run_dir)} | changes)
 
 
+def small(run_dir, **changes):
+    """The same for states_sql.py."""
+    settings = {"total_timesteps": 300, "learning_starts": 100, "hidden_units": (16,), "batch_size": 8}
+    return states_sql.Args(run_dir=str(run_dir), **settings | changes)
+
+
 def tiny_flags(script, **changes):
     """The same, as words for the command line."""
     settings = {name: value for name, value in TINY.items() if hasattr(script.Args, name)} | changes
@@ -60,7 +67,8 @@ def same_weights(first, second):
 
 def rows(path):
     return [
-        {name: float(value) for name, value in row.items()} for row in csv.DictReader(path.read_text().splitlines())
+        {name: float(value) for name, value in row.items() if value}
+        for row in csv.DictReader(path.read_text().splitlines())
     ]
 
 
@@ -69,7 +77,7 @@ def config(run_dir):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.endswith(".lock")}
 
 
 def wandb_values(items):
@@ -135,5 +143,21 @@ def read_csv(path):
 
 
 HEADER = "global_step,episodic_return,episodic_length\n"
-BETA_HEADER = "global_step,temperature/beta_p10,temperature/beta_p50,temperature/beta_p90\n"
-ENTROPY_HEADER = BETA_HEADER.replace("\n", ",temperature/entropy\n")
+
+
+def write_metrics(run_dir, columns, row_at, every=2_500, total=500_000):
+    """A whole metrics.csv, thinned evenly. `row_at(step)` gives the values."""
+    lines = [",".join(map(str, (step, *row_at(step)))) for step in range(every, total + 1, every)]
+    (run_dir / "metrics.csv").write_text("\n".join([",".join(["global_step", *columns]), *lines, ""]))
+
+
+BETA = [f"temperature/beta_p{percent}" for percent in (10, 50, 90)]
+TEMPERATURE = [*BETA, "temperature/entropy"]
+
+
+def edited_copy(script, path, old="nn.ReLU()", new="nn.ELU()"):
+    source = Path(script.__file__).read_text("utf-8")
+    assert old in source
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(source.replace(old, new), "utf-8")
+    return path

@@ -155,6 +155,31 @@ def test_count_limits():
     np.testing.assert_allclose(cts.count_from_gain(log_prob, gain, torch.tensor(7.0)), [7, 7, 7, 0, 0.5], rtol=1e-6)
 
 
+def test_each_pixels_gain_is_its_term_of_the_whole(frames):
+    model = cts.CTS(14)
+    blank = torch.zeros(1, 14, 14, dtype=torch.uint8)
+    model.update(blank.repeat(20, 1, 1))
+    dot = blank.clone()
+    dot[0, 3, 9] = 255
+    gains = model.pixel_gains(torch.cat([blank, dot]))
+    torch.testing.assert_close(gains.sum((1, 2)), model.prediction_gain(torch.cat([blank, dot])))
+    changed = (gains[1] != gains[0]).nonzero().tolist()
+    assert changed == [[3, 9], [3, 10], [4, 8], [4, 9], [4, 10]] and gains[1].argmax() == 3 * 14 + 9
+
+
+def test_frames_of_only_0_and_1_are_refused_and_channel_cts_takes_them():
+    images = torch.rand(6, 5, 5, 3) < 0.3
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        cts.CTS(5).update(images[..., 0].byte())
+    by_channel, by_grey = cts.ChannelCTS(5, 4), cts.CTS(5, 4)
+    grey = torch.zeros(6, 5, 5, dtype=torch.uint8)
+    for channel in range(3):
+        grey[images[..., channel]] = 64 * (channel + 1)
+    by_channel.update(images.float())
+    by_grey.update(grey)
+    assert torch.equal(queries(by_channel, images), queries(by_grey, grey))
+
+
 def test_runs_on_the_device_it_is_moved_to():
     model = cts.CTS(4).to("meta")
     model.update(noise(2, 8, 8))

@@ -136,3 +136,11 @@ def test_every_game_of_the_thesis_runs(game, tmp_path):
     rainbow_atari.train(tiny(rainbow_atari, tmp_path, env_id=game, total_timesteps=48))
     assert game_name(config(tmp_path)["args"]["env_id"]) == game
     assert len(rows(tmp_path / "episodes.csv")) == len(rows(tmp_path / "metrics.csv")) == 1
+
+
+@pytest.mark.parametrize("typed, chance", [("Surround", 0), ("ALE/Surround-v5", 0.25), ("Pong", 0), ("Pong-v0", 0.25)])
+def test_the_stored_id_is_one_that_gymnasium_knows_and_keeps_its_stickiness(typed, chance):
+    args = checked(Args(env_id=typed))
+    assert gym.spec(args.env_id) and checked(args) == args
+    with make_env(args.env_id, repeat_action_probability=args.repeat_action_probability) as env:
+        assert env.get_wrapper_attr("ale").getFloat("repeat_action_probability") == chance

@@ -25,6 +25,7 @@ CHANGES = {  # another value for every setting
     "pixel_scale": 0.1,
     "init": "torch",
     "fire": False,
+    "repeat_action_probability": 0.9,
     "noisy_epsilon": True,
     "gamma": 0.5,
     "buffer_size": 50,

@@ -1,13 +1,18 @@
 """Folders of made-up runs, for the report's tests."""
 
 import json
+import sys
 from dataclasses import asdict
 
 import pytest
 from support import HEADER
 
+from cleanrl_style.cli import run_command
+from cleanrl_style.report import __main__ as report
 from cleanrl_style.report.loading import load_results
-from cleanrl_style.report.tables import Study
+from cleanrl_style.report.notes import study_notes
+from cleanrl_style.report.study import Study, View
+from cleanrl_style.report.tables import make_tables
 from cleanrl_style.runs import SCRIPTS
 
 
@@ -21,11 +26,13 @@ def add_run(tmp_path):
         made.append(directory := tmp_path / "runs" / f"{len(made):03}")
         directory.mkdir(parents=True)
         usual = {"format_version": 2, "algorithm": algorithm, "finished": True, "args": args}
-        usual |= {"script": f"{algorithm}_atari.py", "script_hashes": ["aaaa"]}
+        usual |= {"script": f"{SCRIPTS[algorithm].__name__}.py", "script_hashes": ["aaaa"]}
         usual |= {"density": "CTS(size=42, levels=8)" if algorithm == "states_sql" else None}
         (directory / "config.json").write_text(json.dumps(usual | (config or {})))
         rows = [(args["total_timesteps"], score)] if episodes is None else episodes
-        (directory / "episodes.csv").write_text(HEADER + "".join(f"{step},{value},1\n" for step, value in rows))
+        starts = [0, *(step for step, _ in rows)]
+        lines = [f"{step},{value},{step - start}\n" for (step, value), start in zip(rows, starts)]
+        (directory / "episodes.csv").write_text(HEADER + "".join(lines))
         return directory
 
     return add
@@ -33,11 +40,27 @@ def add_run(tmp_path):
 
 @pytest.fixture
 def study(tmp_path):
-    """The study of the runs added so far, and its warnings as one text."""
+    """The study of the runs added so far, with its `tables`, and its warnings as one text."""
 
-    def load(baselines="standard"):
-        results, notes = load_results(tmp_path / "runs")
-        made = Study(results, baselines)
-        return made, "\n".join(notes + made.notes())
+    def load(baselines="standard", unfinished=False, mix_code=False, **view):
+        results, notes = load_results(tmp_path / "runs", unfinished, mix_code)
+        made = Study(results, View(baselines, **view))
+        made.tables = make_tables(made)
+        return made, "\n".join(notes + study_notes(made))
 
     return load
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    def run(*argv):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["report", *argv])
+        run_command(report.main)
+
+    return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(report, "save_figures", lambda *_: None)

@@ -1,58 +1,97 @@
-import sys
+import json
+import shutil
+import tempfile
 from pathlib import Path
 
 import cv2
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import SCRIPTS, rows, stop_at, tiny, weights
+from support import SCRIPTS, contents, edited_copy, rows, same_weights, small, stop_at, tiny, weights
 
 import rainbow_atari
-from cleanrl_style.evaluate import Args, describe, evaluate, load_agent
-from cleanrl_style.runs import RunError
+import states_sql
+from cleanrl_style.evaluate import Args, describe, evaluate
+from cleanrl_style.playing import Player, Step, value_errors
+from cleanrl_style.report.loading import read_run
+from cleanrl_style.runs import RunError, load_script
 
 ALL_OFF = dict.fromkeys(["double", "dueling", "noisy", "prioritized", "distributional"], False)
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return rainbow_atari.train(tiny(rainbow_atari, tmp_path_factory.mktemp("run"), total_timesteps=44))
+
+
 @pytest.fixture
-def run_dir(tmp_path):
-    return rainbow_atari.train(tiny(rainbow_atari, tmp_path / "run", total_timesteps=44))
+def run_dir(finished, tmp_path):
+    return Path(shutil.copytree(finished, tmp_path / "run"))
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-@pytest.mark.parametrize("changes", [{}, ALL_OFF])
-def test_any_agent_plays_with_its_saved_weights(script, changes, tmp_path):
+@pytest.mark.parametrize("script, changes", [*((script, {}) for script in SCRIPTS), (rainbow_atari, ALL_OFF)])
+def test_any_agent_plays_with_its_saved_weights(script, changes, tmp_path, capsys):
     script.train(tiny(script, tmp_path, env_id="Seaquest", total_timesteps=44, **changes))
     returns = evaluate(Args(tmp_path, episodes=2))
     assert [row["episodic_return"] for row in rows(tmp_path / "evaluation.csv")] == returns and len(returns) == 2
-    agent = load_agent(Args(tmp_path, cuda=False))[0]
-    torch.testing.assert_close(dict(agent.online.state_dict()), weights(tmp_path), rtol=0, atol=0)
-    assert not any(module.training for module in agent.modules())
+    network = Player(tmp_path, cuda=False).network
+    torch.testing.assert_close(dict(network.state_dict()), weights(tmp_path), rtol=0, atol=0)
+    assert not any(module.training for module in network.modules()) and "warning" not in capsys.readouterr().err
 
 
-def test_a_policy_that_never_fires_stops_at_the_frame_limit(tmp_path, monkeypatch):
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "MinAtar/Breakout-v1"])
+def test_an_agent_of_another_task_plays(env_id, tmp_path):
+    states_sql.train(small(tmp_path, env_id=env_id))
+    video = tmp_path / "clip.gif" if "MinAtar" in env_id else None
+    returns = evaluate(Args(tmp_path, episodes=3, video=video))
+    assert read_run(tmp_path).evaluations["epsilon=0.001"][:2] == (np.mean(returns), 3)
+    assert not video or Image.open(video).size == (320, 320)
+
+
+def test_a_policy_that_never_fires_stops_at_the_frame_limit_and_the_cut_is_shown(tmp_path, monkeypatch, capsys):
     run_dir = rainbow_atari.train(tiny(rainbow_atari, tmp_path, total_timesteps=44, fire=False))
-    monkeypatch.setattr(rainbow_atari.Agent, "act", lambda *_: 0)
+    monkeypatch.setattr(Player, "q_values", lambda *_: np.zeros(4))
     assert evaluate(Args(run_dir, episodes=1, epsilon=0, max_episode_frames=2000)) == [0]
     assert 492 <= rows(run_dir / "evaluation.csv")[0]["episodic_length"] <= 500
+    output = capsys.readouterr().out
+    assert "The time limit cut 1 game(s)" in output and "Human-normalised: none" in output
+    assert read_run(run_dir).evaluations == {"epsilon=0, max_episode_frames=2000": (0, 1, 1, 1, 0)}
 
 
 def test_games_are_whole_unclipped_and_seeded(tmp_path):
+    def play(seed):
+        evaluate(Args(tmp_path, 1, epsilon=1, seed=seed, max_episode_frames=108_000))
+        return rows(tmp_path / "evaluation.csv")[0]
+
     rainbow_atari.train(tiny(rainbow_atari, tmp_path, env_id="Asterix", total_timesteps=44))
-    first, again, other = (
-        (
-            evaluate(Args(tmp_path, 1, epsilon=1, seed=seed, max_episode_frames=108_000)),
-            rows(tmp_path / "evaluation.csv"),
-        )
-        for seed in (1, 1, 2)
-    )
-    assert first == again != other and first[0][0] >= 50 and first[1][0]["episodic_length"] > 200
+    first, again, other = map(play, (1, 1, 2))
+    assert first == again != other and first["episodic_return"] >= 50 and first["episodic_length"] > 200
+
+
+def summary(returns, task="breakout"):
+    return describe(pd.DataFrame({"episodic_return": returns, "episodic_length": 9, "cut": 0, "q_bias": 0.5}), task)
 
 
 def test_the_summary_by_hand():
-    text = describe([10, 20, 30], "breakout")  # the standard error is 10/√3, and t(0.975, 2) is 4.303
-    assert "20.00 (95% interval -4.84 to 44.84)" in text and "Human-normalised: 0.635" in text
-    assert describe([1], "tetris") == "Mean return over 1 game(s): 1.00\nThere is no human baseline for tetris"
+    text = summary([10, 20, 30])  # the standard error is 10/√3, and t(0.975, 2) is 4.303
+    assert "20.00 (95% interval -4.84 to 44.84)" in text and "Human-normalised: 0.635" in text and "+0.500" in text
+    assert "Human" not in summary([1], "tetris") and "no interval" in summary([1, 1])
+
+
+def test_identical_games_are_not_more_evidence():
+    text = summary([10, 20, 30] * 10)  # the standard deviation is 8.305
+    assert "20.00 (95% interval -0.63 to 40.63)" in text and "Only 3 differ" in text and "--epsilon" in text
+
+
+@pytest.mark.parametrize("terminated, clip, returns", [(True, True, [1.5, 1, -0.5, -1]), (False, False, [6, 2, 1, 2])])
+def test_the_bias_uses_the_rewards_and_endings_of_training(terminated, clip, returns):
+    game = [
+        Step(None, np.array([7.0, 3.0]), 1, reward, life_lost=t == 1, terminated=terminated and t == 3, next_value=8)
+        for t, reward in enumerate([5, 2, 0, -2])
+    ]
+    np.testing.assert_allclose(value_errors(game, 0.5, clip), 3 - np.array(returns))
 
 
 @pytest.mark.parametrize("name", ["a b/clip.webm", "clip.MP4", "clip.gif"])
@@ -69,11 +108,50 @@ def test_the_video_holds_the_first_game(name, run_dir):
     assert red > 150 > blue
 
 
-def test_an_edited_copy_plays_with_its_own_network(run_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    (tmp_path / "mine.py").write_text(Path(rainbow_atari.__file__).read_text().replace("nn.ReLU()", "nn.ELU()"))
-    agent = load_agent(Args(run_dir, script=tmp_path / "mine.py"))[0]
-    assert isinstance(agent.online.advantage[1], torch.nn.ELU)
+def test_no_earlier_evaluation_or_video_is_lost_and_the_report_takes_the_fullest(run_dir):
+    evaluate(Args(run_dir, episodes=3))
+    three = (run_dir / "evaluation.csv").read_bytes()
+    (run_dir / "keep.gif").write_text("mine")
+    with pytest.raises(RunError, match=r"keep\.gif exists"):
+        evaluate(Args(run_dir, episodes=1, video=run_dir / "keep.gif"))
+    evaluate(Args(run_dir, episodes=1))
+    evaluate(Args(run_dir, episodes=2, epsilon=0.5))
+    assert (run_dir / "evaluation.1.csv").read_bytes() == three and (run_dir / "keep.gif").read_text() == "mine"
+    found = {settings: each.games for settings, each in read_run(run_dir).evaluations.items()}
+    assert found == {"epsilon=0.001": 3, "epsilon=0.5": 2}
+
+
+def test_an_evaluation_with_an_added_row_or_of_another_model_is_named(run_dir):
+    evaluate(Args(run_dir, episodes=1))
+    path, settings = run_dir / "evaluation.csv", json.loads((run_dir / "evaluation.json").read_text())
+    path.write_text(path.read_text() + "0,9,0,0\n")
+    with pytest.raises(RunError, match=r"evaluation\.csv has 2 games, and 1 were played"):
+        read_run(run_dir)
+    (run_dir / "evaluation.json").write_text(json.dumps(settings | {"checksums": {"model.pt": 1}}))
+    with pytest.raises(RunError, match="another run's model"):
+        read_run(run_dir)
+
+
+def test_a_live_run_plays_from_its_checkpoint_and_is_not_disturbed(tmp_path, capsys):
+    live, whole = (tiny(rainbow_atari, tmp_path / name, checkpoint_frequency=50) for name in ("live", "whole"))
+    stop_at(rainbow_atari, live, 100)
+    before, checkpoint = contents(tmp_path / "live"), torch.load(tmp_path / "live/checkpoint.pt")
+    evaluate(Args(tmp_path / "live", episodes=1))
+    assert f"checkpoint is from step {checkpoint['step']} of 120" in capsys.readouterr().out
+    after = contents(tmp_path / "live")
+    assert before.items() <= after.items() and f"checkpoint_{checkpoint['step']}_evaluation.csv" in after
+    bias = Player(tmp_path / "live", cuda=False).network.torso[0].bias
+    assert torch.equal(bias, checkpoint["agent"]["online.torso.0.bias"]) and bias.any()
+    assert same_weights(rainbow_atari.train(live), rainbow_atari.train(whole))
+    assert read_run(tmp_path / "live").evaluations == {}
+
+
+def test_an_edited_copy_with_our_file_name_gets_a_warning_and_with_script_its_own_network(tmp_path, capsys):
+    path = edited_copy(rainbow_atari, tmp_path / "mine/rainbow_atari.py")
+    run_dir = load_script(path).train(tiny(load_script(path), tmp_path / "run", total_timesteps=44))
+    assert isinstance(Player(run_dir, path).network.advantage[1], torch.nn.ELU) and not capsys.readouterr().err
+    evaluate(Args(run_dir, episodes=1))
+    assert "--script" in capsys.readouterr().err and "other_code=True" in next(iter(read_run(run_dir).evaluations))
 
 
 @pytest.mark.parametrize(
@@ -88,8 +166,18 @@ def test_runs_without_a_usable_model_are_named(run_dir, tmp_path):
     with pytest.raises(RunError, match=r"config\.json is missing"):
         evaluate(Args(tmp_path))
     stop_at(rainbow_atari, tiny(rainbow_atari, tmp_path), 5)
-    with pytest.raises(RunError, match="has not finished"):
+    with pytest.raises(RunError, match="has no checkpoint"):
         evaluate(Args(tmp_path))
-    torch.save({"other": torch.zeros(1)}, run_dir / "model.pt")
-    with pytest.raises(RunError, match=r"model\.pt does not fit"):
+    torch.save({name: 2 * value for name, value in weights(run_dir).items()}, run_dir / "model.pt")
+    with pytest.raises(RunError, match=r"model\.pt is not the file that this run wrote"):
+        evaluate(Args(run_dir))
+
+
+def test_a_read_only_run_gets_the_true_cause_before_any_game(run_dir, monkeypatch):
+    def refuse(**_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # root may write anywhere
+    monkeypatch.setattr(Player, "play", None)
+    with pytest.raises(RunError, match="Permission denied"):
         evaluate(Args(run_dir))

@@ -5,8 +5,9 @@ from PIL import Image
 from support import config, contents, rows, tiny_flags
 
 import states_sql_atari
-from cleanrl_style import quickstart
-from cleanrl_style.runs import PRESETS, RunError
+from cleanrl_style import quickstart, video
+from cleanrl_style.presets import PRESETS
+from cleanrl_style.runs import RunError
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def command(tmp_path, monkeypatch, capsys):
         flags = tiny_flags(states_sql_atari, run_dir=tmp_path, **changes)
         monkeypatch.setattr(sys, "argv", ["quickstart", *flags])
         monkeypatch.setattr(quickstart.signal, "signal", lambda *_: None)
-        monkeypatch.setattr(quickstart.evaluate, "GIF_STEPS", 20)
+        monkeypatch.setattr(video, "CLIP_STEPS", 20)
         quickstart.main()
         return capsys.readouterr().out.splitlines()[-1]
 

@@ -1,10 +1,11 @@
-"""The report's statistics, on cases worked out by hand."""
+"""The report's statistics, on cases worked out by hand and in simulated studies."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from cleanrl_style.report import aggregates
+from results import coverage
 
 
 def games(*scores):
@@ -26,23 +27,34 @@ def test_t_interval():
     assert aggregates.mean_interval(np.array([1.0, 2.0, 3.0]), 0.95) == pytest.approx(expected, abs=1e-4)
 
 
-def test_one_seed_gives_no_interval():
-    np.testing.assert_equal(aggregates.mean_interval(np.array([4.0]), 0.95), (4, np.nan, np.nan))
-    np.testing.assert_equal(
-        aggregates.bootstrap(aggregates.mean, games([1, 3], [4]), confidence=0.95), (3, np.nan, np.nan)
-    )
+@pytest.mark.parametrize("scores", [[4.0], [0.1, 0.1, 0.1]])
+def test_one_seed_or_equal_scores_give_no_interval(scores):
+    assert np.isnan(aggregates.mean_interval(np.array(scores), 0.95)[1:]).all()
+    for statistic in aggregates.STATISTICS.values():
+        assert np.isnan(aggregates.estimate(statistic, games([2, 2], scores), 0.95)[1:]).all()
+
+
+def test_the_standard_error_on_request():
+    assert aggregates.mean_interval(np.array([1.0, 5.0]), None) == pytest.approx((3, 1, 5))
 
 
 def test_probability_of_improvement():
     # In the first game 1 ties 1, and 3 beats 1 and 2: 2.5 of 4 pairs. In the second, 5 wins 1 of 3.
     ours, theirs = games([1, 3], [5]), games([1, 2], [4, 6, 7])
-    assert aggregates.probability_of_improvement(ours, theirs) == pytest.approx((2.5 / 4 + 1 / 3) / 2)
+    expected = (2.5 / 4 + 1 / 3) / 2, np.nan, np.nan
+    np.testing.assert_allclose(aggregates.probability_of_improvement(ours, theirs, 0.95), expected)
 
 
 def test_probability_of_improvement_is_the_mann_whitney_statistic():
     ours, theirs = np.random.default_rng(0).integers(5, size=(2, 6, 7)).astype(float)
     expected = stats.mannwhitneyu(ours, theirs, axis=1).statistic.mean() / 49
-    assert aggregates.probability_of_improvement(list(ours), list(theirs)) == pytest.approx(expected)
+    assert aggregates.probability_of_improvement(list(ours), list(theirs), 0.95)[0] == pytest.approx(expected)
+
+
+def test_its_interval_is_wilsons_for_a_trial_a_seed():
+    ours, theirs = games([0, 9, 9, 9], [9, 9, 9, 9]), games([1, 2, 3, 4], [1, 2, 3, 4, 5])
+    expected = 7 / 8, *stats.binomtest(7, 8).proportion_ci(0.8, "wilson")
+    assert aggregates.probability_of_improvement(ours, theirs, 0.8) == pytest.approx(expected)
 
 
 def test_games_won_go_by_the_mean_and_rounding_breaks_no_tie():
@@ -51,24 +63,22 @@ def test_games_won_go_by_the_mean_and_rounding_breaks_no_tie():
     assert aggregates.games_won(ours, theirs) == (2, 2, 1)
 
 
-@pytest.mark.parametrize("confidence, expected", [(0.95, (5, 6)), (0.8, (5.25, 5.75))])
-def test_bootstrap_of_the_mean(confidence, expected):
-    # The mean of a resample is 5 + k/4, with k binomial: 0 to 4 have chances of 1, 4, 6, 4 and 1 in 16.
-    assert aggregates.bootstrap(aggregates.mean, games([0, 1], [10, 11]), confidence=confidence) == (5.5, *expected)
+def test_the_means_interval_is_welchs():
+    first, second = games([1, 2, 6], [10, 14, 11, 30])
+    low, high = stats.ttest_ind(first, -second, equal_var=False).confidence_interval(0.9)
+    assert aggregates.estimate(aggregates.mean, [first, second], 0.9)[1:] == pytest.approx((low / 2, high / 2))
 
 
 @pytest.mark.parametrize("statistic", aggregates.STATISTICS.values())
-def test_bootstrap_never_mixes_games(statistic):
-    value, low, high = aggregates.bootstrap(statistic, games([0, 0], [1, 1, 1], [50, 50]), confidence=0.95)
-    assert low == pytest.approx(value) == high
+def test_on_one_game_every_interval_is_students_and_repeats_itself(statistic):
+    scores = games([1, 2, 6])
+    found = aggregates.estimate(statistic, scores, 0.95)
+    assert found == pytest.approx(aggregates.mean_interval(scores[0], 0.95), abs=0.3)
+    assert found == aggregates.estimate(statistic, scores, 0.95)
 
 
-def test_bootstrap_resamples_both_methods_apart():
-    # With a and b the shares of ones in the two resamples, the probability is (1 + a − b)/2: k/4 with k as above.
-    same = games([0, 1])
-    assert aggregates.bootstrap(aggregates.probability_of_improvement, same, same, confidence=0.8) == (0.5, 0.25, 0.75)
-
-
-def test_bootstrap_repeats_itself():
-    scores = list(np.random.default_rng(0).normal(size=(3, 5)))
-    assert len({aggregates.bootstrap(aggregates.median, scores, confidence=0.95) for _ in range(2)}) == 1
+@pytest.mark.parametrize("n_games", [1, 8])
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_on_normal_scores_every_study_gets_intervals_that_hold_the_truth(n_games, seeds):
+    shares = coverage.simulate("normal", n_games, seeds, studies=300, draws=400)
+    assert shares["given"].eq(1).all() and shares["held"].ge(0.9).all()

@@ -1,48 +1,30 @@
 """The report's command: the files that it writes, and those that it leaves alone."""
 
 import shutil
-import sys
+import subprocess
 
 import pandas as pd
 import pytest
-from support import ENTROPY_HEADER
+from support import TEMPERATURE, write_metrics
 
-from cleanrl_style.cli import run_command
 from cleanrl_style.report import __main__ as report
-from cleanrl_style.report import aggregates, figures
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    def run(*argv):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["report", *argv])
-        run_command(report.main)
-
-    return run
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(report, "save_figures", lambda *_: None)
+from cleanrl_style.report import aggregates, figures, latex
 
 
 @pytest.mark.filterwarnings("error")
 def test_the_command_writes_every_file_and_keeps_text_as_text(tmp_path, add_run, command, capsys):
     script = r"_a|<b>$\frac$.py"
     for seed in 1, 2:
-        (add_run(seed + 2.0, seed=seed) / "metrics.csv").write_text(ENTROPY_HEADER + "100,1,2,3,0.5\n")
+        write_metrics(add_run(seed + 2.0, seed=seed), TEMPERATURE, lambda _: (1, 2, 3, 0.5))
     add_run(config={"algorithm": "=1+1", "script": script})
     add_run(seed=3, config={"finished": False})
     command("runs")
     out = tmp_path / "report"
-    pictures = {f"{name}.{suffix}" for name in figures.FIGURES for suffix in ("png", "pdf", "csv")}
-    assert {path.name for path in out.iterdir()} == {
-        "report.md",
-        "scores.csv",
-        "runs.csv",
-        "comparisons.csv",
-    } | pictures
+    drawn = "learning_curves", "aggregates", "beta", "entropy"
+    names = {"report.md", "scores.csv", "scores.tex", "runs.csv", "comparisons.csv", ".report.json"}
+    names |= {f"{name}.{suffix}" for name in drawn for suffix in ("png", "pdf", "csv")}
+    assert {path.name for path in out.iterdir()} == names
+    assert b"/MediaBox [ 0 0 244.8 " in (out / "aggregates.pdf").read_bytes()  # 3.4 inches
     assert (out / "beta.png").read_bytes()[1:4] == b"PNG" and (out / "beta.pdf").read_bytes()[:4] == b"%PDF"
     assert pd.read_csv(out / "scores.csv").iloc[:, :4].to_dict("list") == {
         "game": ["breakout"] * 2,
@@ -53,7 +35,7 @@ def test_the_command_writes_every_file_and_keeps_text_as_text(tmp_path, add_run,
     text, printed = (out / "report.md").read_text("utf-8"), capsys.readouterr()
     assert r"script=\_a\|\<b\>\$\\frac\$.py" in text
     assert "3.50 ± 6.35 (2); thesis " in text and "3.50 ± 6.35 (2)" in printed.out
-    assert "- Left out, unfinished: runs/003." in text and "warning: Left out, unfinished: runs/003." in printed.err
+    assert "them): runs/003." in text and "warning: Left out, unfinished" in printed.err
 
 
 def test_the_figures_draw_the_tables(add_run, study):
@@ -62,7 +44,7 @@ def test_the_figures_draw_the_tables(add_run, study):
             add_run(episodes=[(1, 0), (500_000, seed)], seed=seed, env_id=game)
             add_run(5.0, "rainbow", seed=seed, env_id=game)
     made, _ = study()
-    curves = figures.learning_curves(made, made.tables["learning_curves"])
+    curves = figures.learning_curves(made, made.tables["learning_curves"], 7)
     assert [ax.get_title() for ax in curves.axes] == ["breakout", "pong"]
     assert [text.get_text() for text in curves.legends[0].texts] == ["rainbow", "states_sql"]
     assert [line.get_ydata()[-1] for line in curves.axes[1].lines] == [5, 2]
@@ -70,7 +52,7 @@ def test_the_figures_draw_the_tables(add_run, study):
         line.get_color() for line in curves.legends[0].get_lines()
     ]
     table = made.tables["aggregates"]
-    for ax, statistic in zip(figures.aggregates(made, table).axes, aggregates.STATISTICS):
+    for ax, statistic in zip(figures.aggregates(made, table, 11).axes, aggregates.STATISTICS):
         assert [bar.get_width() for bar in ax.patches] == table.value[table.statistic == statistic].tolist()
 
 
@@ -79,22 +61,47 @@ def test_two_seeds_are_each_drawn_and_three_get_a_band(add_run, study):
         for seed in seeds:
             add_run(episodes=[(1, 0), (500_000, seed)], seed=seed, env_id=game)
     made, _ = study()
-    two, three = figures.learning_curves(made, made.tables["learning_curves"]).axes
+    two, three = figures.learning_curves(made, made.tables["learning_curves"], 7).axes
     assert [[line.get_ydata()[-1] for line in ax.lines] for ax in (two, three)] == [[1.5, 1, 2], [2]]
     assert [two.dataLim.ymax, three.dataLim.ymax] == pytest.approx([2, 2 + 4.303 / 3**0.5], abs=1e-3)
     assert made.tables["learning_curves"].high.notna().all()
 
 
-def test_a_new_report_replaces_the_whole_of_an_earlier_one_and_says_so(tmp_path, add_run, command, capsys, no_figures):
+def test_a_method_keeps_its_colour_and_no_flag_reaches_a_title(add_run, study):
+    for flags in {"algorithm": "rainbow"}, {}, {"kappa": 1.0}:
+        add_run(total_timesteps=100_000, **flags)
+    made, other = study()[0], study(methods=("states_sql", "rainbow"), names=("A", "B"))[0]
+    assert figures.styles(other).items() <= figures.styles(made).items()
+    assert len({style["color"] for style in figures.styles(made).values()}) == 3
+    assert figures.learning_curves(made, made.tables["learning_curves"], 7).get_suptitle() == "Mean of 1 seed"
+
+
+def test_the_latex_table_has_the_best_in_bold_and_names_as_text(add_run, study, tmp_path):
+    for seed in 1, 2:
+        add_run(-seed, "rainbow", seed=seed, env_id="BankHeist")
+        add_run(3.0, seed=seed, env_id="BankHeist")
+    made, _ = study(methods=("rainbow", "states_sql"), names=(r"[\input{x}] 5% & $", "β_1"), spread="sem")
+    source = latex.document(made, made.tables["scores"])
+    assert r"{bank\_heist} & $-1.50 \pm 0.50$ (2) & $\mathbf{3.00} \pm 0.00$ (2) \\" in source
+    assert r"\input" not in source and r"5\% \& \$" in source and source.isascii()
+    if shutil.which("pdflatex"):
+        (tmp_path / "scores.tex").write_text(source)
+        subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "scores.tex"], cwd=tmp_path, check=True)
+
+
+def test_a_new_report_replaces_its_own_files_and_no_others(tmp_path, add_run, command, no_figures):
     add_run()
-    rainbow = add_run(algorithm="rainbow")
+    rainbow, out = add_run(algorithm="rainbow"), tmp_path / "runs"
     command("runs", "--out-dir", "runs")
-    (tmp_path / "runs" / "mine.txt").touch()
-    assert (tmp_path / "runs" / "comparisons.csv").exists() and "replaced" not in capsys.readouterr().out
+    (out / "beta.csv").write_text("mine")
+    assert (out / "comparisons.csv").exists()
     shutil.rmtree(rainbow)
     command("runs", "--out-dir", "runs")
-    assert not (tmp_path / "runs" / "comparisons.csv").exists() and (tmp_path / "runs" / "mine.txt").exists()
-    assert "It replaced the earlier one" in capsys.readouterr().out
+    assert not (out / "comparisons.csv").exists() and (out / "beta.csv").read_text() == "mine"
+    (out / "report.md").write_text("my notes")
+    with pytest.raises(SystemExit, match=r"report\.md was edited"):
+        command("runs", "--out-dir", "runs")
+    assert (out / "report.md").read_text() == "my notes" and (out / "scores.csv").exists()
 
 
 def test_a_failed_write_leaves_the_earlier_report(tmp_path, add_run, command, monkeypatch, no_figures):
@@ -116,11 +123,11 @@ def test_a_failed_write_leaves_the_earlier_report(tmp_path, add_run, command, mo
     [
         (["nowhere"], "nowhere is not a folder"),
         (["runs/001"], "holds no finished run with a score; 1 unfinished"),
-        (["runs", "--out-dir", "."], "holds a scores.csv that is not part of a report"),
+        (["runs", "--out-dir", "."], "scores.csv was edited, or is not from `report`"),
         (["runs", "--out-dir", "scores.csv"], "cannot write to --out-dir scores.csv"),
     ],
 )
-def test_bad_commands_write_nothing(tmp_path, add_run, command, argv, message):
+def test_bad_commands_write_nothing(tmp_path, add_run, command, no_figures, argv, message):
     add_run()
     add_run(seed=2, config={"finished": False})
     (tmp_path / "scores.csv").write_text("mine")

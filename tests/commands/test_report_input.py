@@ -3,16 +3,22 @@
 import shutil
 
 import pytest
-from support import BETA_HEADER, ENTROPY_HEADER, HEADER
+from support import HEADER, TEMPERATURE, write_metrics
 
 from cleanrl_style.runs import RunError
 
 
 def test_runs_are_found_at_any_depth_and_the_others_are_named(tmp_path, add_run, study):
     deep, linked, unfinished = add_run(seed=1), add_run(seed=2), add_run(seed=3, config={"finished": False})
-    gameless, bare, foreign = add_run(seed=4, episodes=[]), add_run(seed=5), tmp_path / "runs" / "other"
+    gameless, bare, foreign = (
+        add_run(seed=4, episodes=[], total_timesteps=9_000),
+        add_run(seed=5),
+        tmp_path / "runs" / "other",
+    )
     shutil.move(deep, tmp_path / "runs" / "a [1]" / "b" / "é")
     linked.symlink_to(linked.rename(tmp_path / "elsewhere"))
+    for loop in unfinished, gameless:
+        (loop / "all").symlink_to("..")
     (unfinished / "episodes.csv").unlink()
     (bare / "config.json").unlink()
     foreign.mkdir()
@@ -20,52 +26,89 @@ def test_runs_are_found_at_any_depth_and_the_others_are_named(tmp_path, add_run,
     made, notes = study()
     assert [result.seed for result in made.results] == [1, 2]
     assert notes.splitlines() == [
-        f"Left out, unfinished: {unfinished}.",
-        f"Left out, finished before any game ended: {gameless}.",
+        f"Left out, unfinished (--unfinished draws them): {unfinished}.",
+        f"Left out, with no game that ended: {gameless}.",
         f"Left out, without a config.json: {bare}.",
         f"Left out, not a run: {foreign}.",
     ]
 
 
+GAMES = HEADER + "460000,1.5,460000\n500000,4,40000\n"
+PLAYED = "episodic_return,episodic_length\n3,100\n5,200\n"
+
+
 @pytest.mark.parametrize(
-    "text",
+    "content",
     [
-        "\ufeff" + HEADER.replace("\n", "\r\n") + "460000,1.5,9\r\n500000,4,9\r\n,,\r\n",
-        HEADER + '"500000","4","9"\n\n4.6E+05, 1.5, 9',
-        "episodic_length,note,episodic_return,global_step\n9,,1.5,460000\n9,best,4,500000\n",
+        ("\ufeff" + GAMES + ",,\n").replace("\n", "\r\n").encode(),
+        (HEADER + '"500000","4","40000"\n\n4.6E+05, 1.5, 460000').encode(),
+        "episodic_length,note,episodic_return,global_step\n460000,,1.5,460000\n40000,café,4,500000\n".encode("cp1252"),
+        ("sep=;\n" + GAMES.replace(",", ";").replace(".", ",")).encode(),
+        GAMES.replace(",", "\t").encode("utf-16"),
+        ("My run,,\n" + GAMES.title().replace("_", " ")).replace("\n", "\r").encode(),
     ],
 )
-def test_a_resaved_file_gives_the_same_score(add_run, study, text):
-    (add_run() / "episodes.csv").write_bytes(text.encode())
+def test_a_resaved_file_gives_the_same_score(add_run, study, content):
+    (add_run(config={"games": 2, "total_return": 5.5}) / "episodes.csv").write_bytes(content)
     assert study()[0].results[0].score == 2.75
 
 
 @pytest.mark.parametrize(
     "name, content, cause",
     [
-        ("episodes.csv", "", "not comma-separated"),
-        ("episodes.csv", HEADER.encode("utf-16"), "UTF-8"),
-        ("episodes.csv", HEADER.replace(",", ";") + "500000;1;9\n", "lacks global_step"),
+        ("episodes.csv", "", "lacks global_step"),
         ("episodes.csv", HEADER + "500000,1,5,9\n", "more fields"),
         ("episodes.csv", HEADER + "100,1,5,9\n101,1,5,9\n", "more fields"),
         ("episodes.csv", HEADER + '500000,"1,5",9\n', "row 1 must be a plain number, and holds '1,5'"),
-        ("episodes.csv", HEADER + "100,1,9\n500000,3", "episodic_length in data row 2"),
+        ("episodes.csv", HEADER + "100,1,100\n500000,3", "episodic_length in data row 2"),
         ("episodes.csv", HEADER + "500000,inf,9\n", "holds 'inf'"),
+        ("episodes.csv", GAMES + "#N/A,#N/A,#N/A\n", "holds '#N/A'"),
+        ("episodes.csv", GAMES + "NaN,NaN,NaN\n", "holds 'NaN'"),
         ("episodes.csv", HEADER + "499.999,1,9\n", "499.999"),
         ("episodes.csv", HEADER + "500001,1,9\n", "from 1 to 500000"),
-        ("episodes.csv", HEADER + "100,1,9\n100,1,9\n", "repeated"),
-        ("metrics.csv", BETA_HEADER + "100,1,x,1\n", "beta_p50"),
-        ("metrics.csv", ENTROPY_HEADER + "100,1,1,1,x\n", "temperature/entropy"),
+        ("episodes.csv", GAMES + "500000,4,40000\n", "repeated"),
+        ("episodes.csv", HEADER + "500000,4,40000\n", "rows were lost"),
+        ("episodes.csv", HEADER + "460000,1.5,460000\n", "rows were lost"),
         ("evaluation.csv", "score\n1\n", "lacks episodic_return"),
+        ("evaluation.csv", PLAYED + "8,300\n", "a sum"),
+        ("evaluation.csv", PLAYED + "Total,\n", "holds 'Total'"),
         ("config.json", '{"format_version"', "damaged"),
     ],
 )
 def test_a_damaged_file_gets_one_line_that_names_it(add_run, study, name, content, cause):
     path = add_run() / name
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    path.write_text(content)
     with pytest.raises(RunError, match=cause) as error:
         study()
     assert str(path) in str(error.value) and "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize("record, cause", [({"games": 3}, "3 were played"), ({"total_return": 6}, "not 6 as played")])
+def test_a_lost_last_row_or_a_changed_return_shows_against_the_runs_totals(add_run, study, record, cause):
+    (add_run(config=record) / "episodes.csv").write_text(GAMES)
+    with pytest.raises(RunError, match=cause):
+        study()
+
+
+@pytest.mark.parametrize(
+    "damage, cause",
+    [
+        (lambda lines: lines[:1], "from step 2000 to 500000"),
+        (lambda lines: lines[:150], "to 500000"),
+        (lambda lines: lines[:1] + lines[9:], "from step 2000 to"),
+        (lambda lines: lines[:70] + lines[71:], "lost the rows"),
+        (lambda lines: lines + lines[-1:], "repeated"),
+        (lambda lines: [*lines[:-1], "500000,1,x,1,1"], "beta_p50"),
+        (lambda lines: [*lines[:-1], "500000,1,1,1,"], "temperature/entropy"),
+    ],
+)
+def test_metrics_may_be_thinned_evenly_and_in_no_other_way(add_run, study, damage, cause):
+    path = add_run() / "metrics.csv"
+    write_metrics(path.parent, TEMPERATURE, lambda _: (1, 2, 3, 1))
+    assert len(study()[0].tables["beta"]) == 100
+    path.write_text("\n".join(damage(path.read_text().splitlines())))
+    with pytest.raises(RunError, match=rf"metrics\.csv.*{cause}"):
+        study()
 
 
 @pytest.mark.parametrize("flags", [{"env_id": "Chess960"}, {"seed": "one"}, {"total_timesteps": 0}])

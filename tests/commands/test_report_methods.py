@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cleanrl_style.report import aggregates, page
-from cleanrl_style.runs import METHODS, read_table
+from cleanrl_style.presets import METHODS, QUICK, THESIS_METHODS
+from cleanrl_style.report import page
+from cleanrl_style.runs import RunError, read_table
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,9 @@ from cleanrl_style.runs import METHODS, read_table
         ({"total_timesteps": 100_000}, "states_sql (total_timesteps=100000)", False),
         ({"checkpoint_frequency": 5}, "states_sql (checkpoint_frequency=5)", True),
         ({"env_id": "ALE/Breakout-v5"}, "states_sql (sticky_actions=True)", False),
+        ({"env_id": "ALE/Breakout-v5", "repeat_action_probability": 0.0}, "states_sql", True),
+        ({"repeat_action_probability": 0.5}, "states_sql (sticky_actions=0.5)", False),
+        (QUICK | {"algorithm": "rainbow", "n_step": 3}, "rainbow_quick (n_step=3)", False),
         ({"config": {"density": "Mine()"}}, "states_sql (density=Mine())", False),
         ({"config": {"density": "CTS(size=6, levels=8)"}}, "states_sql (density=CTS(size=6, levels=8))", False),
         ({"config": {"script": "mine.py"}, "extra": 2}, "states_sql (extra=2, script=mine.py)", False),
@@ -35,7 +39,7 @@ def test_labels_and_where_the_thesis_stands_beside_them(add_run, study, run, lab
     made, _ = study()
     row = made.tables["scores"].iloc[0]
     assert (row.game, row.method, pd.notna(row.thesis_score)) == ("breakout", label, thesis)
-    assert ("; thesis" in page.summary(made)) == thesis
+    assert ("; thesis" in page.summary(made, made.tables)) == thesis
 
 
 def test_only_equal_settings_are_pooled(add_run, study):
@@ -52,57 +56,77 @@ def test_only_equal_settings_are_pooled(add_run, study):
     ]
 
 
-def test_a_repeated_seed_counts_once(add_run, study):
-    first, second = add_run(1.0), add_run(9.0, exp_name="again")
-    made, notes = study()
-    row = made.tables["scores"].iloc[0]
-    assert (row.score, row.seeds, pd.isna(row.low)) == (1, 1, True)
-    assert f"{second} (the same as {first})" in notes
-
-
 @pytest.mark.parametrize(
-    "second, warned",
+    "flags, label",
     [
-        ({"seed": 2, "config": {"script_hashes": ["bbbb"]}}, True),
-        ({"env_id": "Pong", "config": {"script_hashes": ["bbbb"]}}, True),  # the aggregates pool games
-        ({"kappa": 1.0, "config": {"script_hashes": ["aaaa", "bbbb"]}}, True),  # resumed after an edit
-        ({"kappa": 1.0, "config": {"script_hashes": ["bbbb"]}}, False),
-        ({"seed": 2}, False),
+        ({}, "dqn_states"),
+        ({"kappa": 0.0, "beta_min": 1e9}, "dqn"),
+        ({"kappa": 0.0, "beta_min": 3.0}, "dqn_fixed_beta (beta_min=3)"),
+        ({"counter": "clock", "kappa": 1.0}, "dqn_linear_beta (kappa=1)"),
+        ({"shuffle_beta": True}, "dqn_shuffled"),
     ],
 )
-def test_pooling_script_versions_gets_a_warning(add_run, study, second, warned):
-    add_run()
-    add_run(**second)
-    assert ("pools 2 versions of its script" in study()[1]) == warned
+def test_other_tasks_have_their_methods_and_no_normalisation(add_run, study, flags, label):
+    add_run(7.0, "states_sql_small", **flags)
+    made, notes = study()
+    assert made.tables["scores"][["game", "method", "score"]].values.tolist() == [["CartPole-v1", label, 7]]
+    assert "Not normalised" in notes and "None: no game has both" in page.summary(made, made.tables)
 
 
-def test_aggregates_use_the_games_that_every_method_has(add_run, study):
-    for seed, (breakout, freeway) in enumerate([(1.7, 29.6), (30.5, 29.6)]):  # random or human, and human
+def test_a_repeated_seed_counts_once_unless_its_results_differ(add_run, study):
+    first, second = add_run(1.0), add_run(1.0, exp_name="again")
+    made, notes = study()
+    assert made.tables["scores"].seeds.tolist() == [1] and f"{second} (as in {first})" in notes
+    third = add_run(9.0)
+    with pytest.raises(RunError, match=f"{first} and {third} are one seed with two results"):
+        study()
+
+
+@pytest.mark.parametrize("second", [{"seed": 1}, {"seed": 2}, {"env_id": "Pong"}])
+@pytest.mark.parametrize("hashes, code", [(["bbbb"], "bbbb"), (["aaaa", "bbbb"], "aaaa+bbbb")])
+def test_runs_of_different_code_are_different_methods(add_run, study, second, hashes, code):
+    add_run(1.0)
+    add_run(3.0, config={"script_hashes": hashes}, **second)
+    made, notes = study()
+    assert list(made.names) == ["states_sql (code=aaaa)", f"states_sql (code={code})"] and "--mix-code" in notes
+
+
+def test_mix_code_pools_them_and_says_so(add_run, study):
+    add_run(1.0)
+    add_run(3.0, seed=2, config={"script_hashes": ["bbbb"]})
+    made, notes = study(mix_code=True)
+    assert made.tables["scores"].score.tolist() == [2] and "2 versions of states_sql_atari.py" in notes
+
+
+def test_each_aggregate_and_comparison_has_all_the_games_that_its_methods_share(add_run, study):
+    for seed, breakout in enumerate([1.7, 30.5]):  # random, and human
         add_run(breakout, seed=seed)
-        add_run(freeway, seed=seed, env_id="Freeway")
-        add_run(1e6, seed=seed, env_id="Alien")
+        add_run(29.6, seed=seed, env_id="Freeway")
+        add_run(5.0, seed=seed, env_id="Adventure")
     add_run(1.7, "rainbow")
     add_run(14.8, "rainbow", env_id="Freeway")
-    for algorithm in "states_sql", "rainbow":
-        add_run(5.0, algorithm, env_id="Adventure")
+    add_run(30.5, kappa=1.0)
     made, notes = study()
-    means = made.tables["aggregates"].query("statistic == 'mean'")[["value", "low", "high", "games"]]
-    np.testing.assert_allclose(means, [[0.25, np.nan, np.nan, 2], [0.75, 0.5, 1, 2]])
+    means = made.tables["aggregates"].query("statistic == 'mean'")
+    assert means[["game_names", "method"]].values.tolist() == [
+        *(["breakout, freeway", method] for method in ("rainbow", "states_sql")),
+        *(["breakout", method] for method in ("rainbow", "states_sql", "states_sql (kappa=1)")),
+    ]
+    np.testing.assert_allclose(means.value, [0.25, 0.75, 0, 0.5, 1])
     comparison = made.tables["comparisons"].iloc[0]
-    assert comparison[["games", "won", "tied", "lost"]].tolist() == [3, 2, 1, 0]
-    assert comparison.probability_of_improvement == pytest.approx((0.5 + 0.75 + 1) / 3)
-    assert "rainbow has no finished run of alien." in notes
-    assert "Fewer than 2 seeds: states_sql on adventure (1)." in notes
-    assert "a human and a random score: adventure." in notes
-    assert "some method lacks the game: alien." in notes
+    assert comparison[["game_names", "won", "tied", "lost"]].tolist() == ["breakout, freeway", 2, 0, 0]
+    assert comparison.probability_of_improvement == pytest.approx((0.75 + 1) / 2)
+    assert "rainbow has no finished run of adventure." in notes and "random score: adventure." in notes
+    text = page.summary(made, made.tables)
+    assert "On 2 game(s): breakout, freeway." in text and "0.250 (one seed)" in text and "29.60 (2, all equal)" in text
+    assert "0: 1.70; 1: 30.50" in text
 
 
 def test_methods_with_no_game_in_common_are_not_compared(add_run, study):
     add_run()
     add_run(algorithm="rainbow", env_id="Pong")
     made, _ = study()
-    assert made.tables["aggregates"].empty and made.tables["comparisons"].empty
-    assert page.summary(made).count("None: no game has") == 2
+    assert made.tables["comparisons"].empty and "None: no game has runs" in page.summary(made, made.tables)
 
 
 def test_each_variant_is_compared_by_itself(add_run, study):
@@ -110,14 +134,14 @@ def test_each_variant_is_compared_by_itself(add_run, study):
     add_run(1.0, total_timesteps=100_000, shuffle_beta=True)
     add_run(3.0, total_timesteps=100_000)
     made, _ = study()
-    rows = made.tables["comparisons"].replace(made.short_names)
+    rows = made.tables["comparisons"].replace(made.names)
     assert rows[["method", "against", "won", "probability_of_improvement"]].values.tolist() == [
         ["states_sql", "rainbow", 1, 1],
         ["states_sql (shuffle_beta=True)", "rainbow", 0, 0],
         ["states_sql", "states_sql (shuffle_beta=True)", 1, 1],
     ]
-    assert page.summary(made).count("total_timesteps=100000") == 1
-    assert "; thesis" not in page.summary(made)
+    assert page.summary(made, made.tables).count("total_timesteps=100000") == 1
+    assert "; thesis" not in page.summary(made, made.tables)
 
 
 def test_table_b1_as_runs_gives_the_thesis_figures(add_run, study):
@@ -128,7 +152,7 @@ def test_table_b1_as_runs_gives_the_thesis_figures(add_run, study):
     scores = made.tables["scores"]
     assert len(scores) == 120 and scores.score.equals(scores.thesis_score)
     means = made.tables["aggregates"].query("statistic == 'mean'").set_index("method")
-    assert list(means.index) == list(METHODS)
+    assert list(means.index) == list(THESIS_METHODS)
     expected = [[0.533, 0.533, 18, 0.8], [0.267, 0.267, 18, 0.8]]
     columns = ["value", "thesis_value", "games", "confidence"]
     np.testing.assert_allclose(means.loc[["states_sql", "rainbow"], columns], expected, atol=5e-4)
@@ -146,5 +170,35 @@ def test_the_thesis_baselines_narrow_every_interval_to_80_percent(add_run, study
     assert (
         tables["scores"].high[0] == pytest.approx(9 + half_width, abs=1e-3) == tables["learning_curves"].high.iloc[-1]
     )
-    expected = aggregates.bootstrap(aggregates.mean, [(scores - 1.7) / (31.8 - 1.7)], confidence=0.8)
-    assert tuple(tables["aggregates"].loc[0, ["value", "low", "high"]]) == pytest.approx(expected)
+    assert tables["aggregates"].high[0] == pytest.approx((9 + half_width - 1.7) / (31.8 - 1.7), abs=1e-4)
+
+
+def test_the_user_chooses_orders_and_renames_methods_and_picks_the_reference(add_run, study):
+    for seed in 1, 2:
+        add_run(seed, "rainbow", seed=seed, total_timesteps=100_000)
+        add_run(4.0 * seed, seed=seed, kappa=0.1, total_timesteps=100_000)
+        add_run(0.0, "sql", seed=seed, total_timesteps=100_000)
+    methods = "StaTeS-SQL(kappa=0.1)", "rainbow (total_timesteps=100000)"
+    made, _ = study(methods=methods, names=("Ours", "Base"), reference="Ours", spread="sem")
+    text = page.summary(made, made.tables)
+    assert "| Game     | Ours            | Base            |" in text and "sql_beta" not in text
+    assert "| breakout | 6.00 ± 2.00 (2) | 1.50 ± 0.50 (2) |" in text and "| Base   | Ours    | breakout | 0 " in text
+
+
+@pytest.mark.parametrize(
+    "view, message",
+    [
+        ({"methods": ("dqn",)}, "--methods 'dqn' is not one of 'rainbow', 'states_sql'"),
+        ({"methods": ("rainbow", "Rainbow")}, "twice"),
+        ({"names": ("a", "b")}, "--names"),
+        ({"methods": ("rainbow", "states_sql"), "names": ("a", "a")}, "--names"),
+        ({"methods": ("rainbow",), "reference": "states_sql"}, "--reference"),
+        ({"metrics": ("mine",)}, "--metrics mine"),
+        ({"pdf_width": float("nan")}, "--pdf-width"),
+    ],
+)
+def test_a_choice_that_cannot_work_is_named(add_run, study, view, message):
+    add_run()
+    add_run(algorithm="rainbow")
+    with pytest.raises(RunError, match=message):
+        study(**view)

@@ -1,6 +1,5 @@
 import json
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -9,20 +8,20 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-import submitit
 import torch
 import tyro
-from support import ROOT, config, contents, read_wandb_records, stop_at, tiny_flags
+from support import ROOT, config, contents, edited_copy, read_wandb_records, stop_at, tiny_flags
 
 import rainbow_atari
 import sql_atari
 import states_sql_atari
 from cleanrl_style.cli import split_flags
+from cleanrl_style.presets import PRESETS, SMALL_METHODS, THESIS_METHODS
+from cleanrl_style.report.loading import load_results
 from cleanrl_style.report.methods import identify
-from cleanrl_style.runs import METHODS, PRESETS, RunError
+from cleanrl_style.runs import RunError, load_script
 from cleanrl_style.sweep import __main__ as sweep
-from cleanrl_style.sweep import local, slurm
-from cleanrl_style.sweep.grid import choose_methods, plan
+from cleanrl_style.sweep import local
 
 TINY = shlex.join(tiny_flags(rainbow_atari))
 
@@ -43,7 +42,7 @@ def dry_run(line, capsys):
     commands = [shlex.split(row) for row in capsys.readouterr().out.splitlines() if row.startswith("WANDB")]
     assert not Path("runs").exists()
     return [
-        (group, script := sys.modules[Path(path).stem], tyro.cli(script.Args, args=words))
+        (group, script := load_script(Path(path)), tyro.cli(script.Args, args=words))
         for group, _, path, *words in commands
     ]
 
@@ -56,10 +55,10 @@ def test_the_default_is_the_thesiss_table(capsys):
     assert "600 to go" in count and "4.6 GB of memory" in needs and "GB of disk" in needs
 
 
-def test_the_report_knows_each_method_by_its_name(capsys):
-    names = [*METHODS, *PRESETS]
+@pytest.mark.parametrize("game, names", [("pong", THESIS_METHODS | PRESETS), ("Acrobot-v1", SMALL_METHODS)])
+def test_the_report_knows_each_method_by_its_name(game, names, capsys):
     for name, (_, script, args) in zip(
-        names, dry_run(f"--games pong --seeds 1 --methods {' '.join(names)}", capsys), strict=True
+        names, dry_run(f"--games {game} --seeds 1 --methods {' '.join(names)}", capsys), strict=True
     ):
         written = {"format_version": 2, "algorithm": script.ALGORITHM, "script": f"{script.__name__}.py"}
         written["args"] = json.loads(json.dumps(asdict(args)))
@@ -95,7 +94,12 @@ def test_text_stays_text_and_sticky_games_are_apart(capsys):
         ("--games brekout", "--games .*Breakout"),
         ("--games", "--games"),
         ("--games ,", "--games"),
-        ("--methods dqn", "--methods"),
+        ("--methods ppo", "--methods"),
+        ("--methods dqn rainbow", "mixes"),
+        ("--methods dqn --games Pendulum-v1", "--games Pendulum-v1 has the actions"),
+        ("--methods dqn -- --kappa 1", "takes --kappa"),
+        ("--original", "needs --script"),
+        ("--vary double=yes", "true or false"),
         ("--seeds -1", "--seed"),
         ("--workers 0", "--workers"),
         ("--workers 600", "--workers 600 needs"),
@@ -121,7 +125,7 @@ def test_bad_input_is_refused_before_anything_runs(line, message):
     assert not Path("runs").exists()
 
 
-def test_a_second_sweep_skips_resumes_and_lists_failures(capsys):
+def test_a_second_sweep_skips_resumes_and_lists_failures(capsys, monkeypatch):
     line = f"--games pong --methods rainbow --workers 2 --seeds 1 2 3 -- {TINY} --checkpoint-frequency 30 --track"
     done, stopped, damaged = (args for *_, args in dry_run(line, capsys))
     rainbow_atari.train(done)
@@ -129,6 +133,7 @@ def test_a_second_sweep_skips_resumes_and_lists_failures(capsys):
         stop_at(rainbow_atari, args, 100)
     Path(damaged.run_dir, "checkpoint.pt").write_text("oops")
     capsys.readouterr()
+    monkeypatch.setenv("WANDB_RUN_ID", "abc")
 
     (failed,) = run(line)
     output = capsys.readouterr().out
@@ -140,23 +145,52 @@ def test_a_second_sweep_skips_resumes_and_lists_failures(capsys):
         record for path in Path(stopped.run_dir).rglob("offline*/*.wandb") for record in read_wandb_records(path)
     ]
     assert failed.group in {record.run.run_group for record in records}
+    assert "abc" not in {record.run.run_id for record in records}
 
 
-def test_an_edited_copy_runs_with_its_own_flag_and_its_own_cts(monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    source = Path(states_sql_atari.__file__).read_text()
-    Path("my agent.py").write_text(source.replace("    seed: int = 1", "    mine: int = 0\n    seed: int = 1"))
+def test_an_edited_copy_runs_with_its_own_flag_and_cts_and_another_edit_is_noticed(monkeypatch):
+    path = edited_copy(states_sql_atari, Path("my agent.py"), "    seed: ", '    mine: str = ""\n    seed: ')
     Path("cts.py").write_text((ROOT / "cts.py").read_text() + "print('my own CTS')\n")
-    line = f"--games pong --seeds 1 --script 'my agent.py' --vary mine=7 -- {TINY} --density-size 4"
-    monkeypatch.setattr(sys, "argv", ["sweep", *shlex.split(line)])
+    own, flags = "--games pong --seeds 1 --script 'my agent.py' --vary mine=ReLU", f"-- {TINY} --density-size 4"
+    monkeypatch.setattr(sys, "argv", ["sweep", *shlex.split(f"{own} {flags}")])
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit, match="0"):
         sweep.main()
     (log,) = Path("runs").rglob("log.txt")
     assert "my own CTS" in log.read_text()
-    assert (config(log.parent)["script"], config(log.parent)["args"]["mine"]) == ("my agent.py", 7)
-    before = contents(log.parent)
-    assert run(line) == [] and contents(log.parent) == before
+    assert (config(log.parent)["script"], config(log.parent)["args"]["mine"]) == ("my agent.py", "ReLU")
+    before, source = contents(log.parent), path.read_text()
+    path.write_text(source, newline="\r\n")
+    assert run(f"{own} {flags}") == []
+    for old, new, cause in ("nn.ReLU()", "nn.ELU()", "other code"), ("Share = 0.99", "Share = 0.9", "another --gamma"):
+        path.write_text(source.replace(old, new))
+        with pytest.raises(RunError, match=rf"seed_1 \({cause}\).*--runs-dir.*--mix-code"):
+            run(f"{own} {flags}")
+        assert run(f"{own} --mix-code {flags}") == []
+    assert contents(log.parent) == before
+
+
+@pytest.mark.parametrize(
+    "scripts", ["--script a.py --script b.py --original", f"--script {sql_atari.__file__} a.py b.py"]
+)
+def test_several_copies_run_beside_the_original(scripts, capsys):
+    for name in "ab":
+        edited_copy(sql_atari, Path(f"{name}.py"))
+    runs = dry_run(f"--games pong --seeds 1 --methods sql_linear {scripts}", capsys)
+    assert [group.split("/")[1] for group, *_ in runs] == ["sql_linear", "sql_linear,a", "sql_linear,b"]
+
+
+def test_other_tasks_run_and_are_reported():
+    line = "--methods dqn_linear_beta --seeds 1 -- --total-timesteps 300 --learning-starts 100"
+    assert run(line) == run(line) == []
+    (result,), _ = load_results(Path("runs"))
+    assert result.directory == Path("runs/CartPole-v1/dqn_linear_beta,total_timesteps=300,learning_starts=100/seed_1")
+    assert result.method.base == "dqn_linear_beta" and result.score > 0
+
+
+def test_a_constant_reaches_only_the_small_methods_that_have_it(capsys):
+    runs = dry_run(f"--seeds 1 --methods {' '.join(SMALL_METHODS)} -- --kappa 2 --beta-min 3", capsys)
+    assert [(args.kappa, args.beta_min) for *_, args in runs] == [(0, 1e9), (0, 3), (2, 3), (2, 3), (2, 3)]
 
 
 def test_a_failure_shows_in_the_exit_status(monkeypatch):
@@ -184,13 +218,3 @@ def test_workers_share_threads_and_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     shares = [(share["OMP_NUM_THREADS"], share["CUDA_VISIBLE_DEVICES"]) for share in local.share_machine(3)]
     assert shares == [("3", "4"), ("3", "6"), ("3", "4")]
-
-
-def test_the_job_array_asks_for_what_the_user_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(shutil, "which", lambda name: name)
-    monkeypatch.setattr(submitit.core.utils.CommandFunction, "__call__", lambda _: "Submitted batch job 42")
-    jobs = plan(["pong"], choose_methods(["rainbow"], None), [1, 2, 3], [], [], tmp_path)
-    cluster = slurm.Cluster(partition="gpu", account="my lab", time="2-00:00", gpus="a100:1")
-    assert slurm.submit(jobs, 2, cluster, tmp_path) == ["42_0", "42_1", "42_2"]
-    asked = {line.removeprefix("#SBATCH --") for line in (tmp_path / "42_submission.sh").read_text().splitlines()}
-    assert {"array=0-2%2", "partition=gpu", "account='my lab'", "time=2-00:00", "gres=gpu:a100:1", "mem=6G"} <= asked

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SCRIPTS, config, python, rows, tiny, tiny_flags
+import torch
+from support import SCRIPTS, config, python, rows, stop_at, tiny, tiny_flags
 
 import rainbow_atari
 import sql_atari
 import states_sql_atari
+from cleanrl_style.report.loading import read_run
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -102,3 +104,30 @@ def test_a_run_dir_that_is_a_file_is_refused(tmp_path):
     (tmp_path / "file").write_text("mine")
     with pytest.raises(sql_atari.RunError, match="--run-dir"):
         sql_atari.train(tiny(sql_atari, tmp_path / "file"))
+
+
+def test_a_compiler_that_fails_gets_one_line(tmp_path, monkeypatch):
+    def broken(*_):
+        raise OSError("no C++ compiler")
+
+    compile_with = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile_with(function, backend=broken))
+    monkeypatch.setattr(sys, "argv", ["script", *tiny_flags(sql_atari, run_dir=tmp_path, compile=True)])
+    monkeypatch.setattr(sql_atari.signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit, match=r"^error: --compile failed.*no C\+\+ compiler$"):
+        sql_atari.main()
+
+
+def test_a_metric_of_your_own_gets_its_own_column_across_a_resume(tmp_path, monkeypatch):
+    def log_game(run, step, *rest, **more):
+        original(run, step, *rest, **more)
+        run.log_metrics(step, {"mine": 2 * step})
+
+    original, args = sql_atari.Run.log_game, tiny(sql_atari, tmp_path, checkpoint_frequency=30)
+    monkeypatch.setattr(sql_atari.Run, "log_game", log_game)
+    stop_at(sql_atari, args, 110)
+    logged = rows(sql_atari.train(args) / "metrics.csv")
+    ends = [game["global_step"] for game in rows(tmp_path / "episodes.csv")]
+    assert [row for row in logged if "mine" in row] == [{"global_step": end, "mine": 2 * end} for end in ends]
+    assert [row["global_step"] for row in logged if "losses/td_loss" in row] == [100, 120]
+    assert read_run(tmp_path).metrics["mine"].dropna().tolist() == [2 * end for end in ends]

@@ -12,9 +12,10 @@ import tyro
 from support import ROOT, config, contents, rows, stop_at, weights
 
 import states_sql_atari
-from cleanrl_style import evaluate
+from cleanrl_style.playing import Player
 from cleanrl_style.report.loading import load_results
-from cleanrl_style.report.tables import Study
+from cleanrl_style.report.notes import study_notes
+from cleanrl_style.report.study import Study
 from cleanrl_style.runs import RunError
 from cleanrl_style.sweep import __main__ as sweep
 
@@ -41,11 +42,12 @@ def command(run_dir, *more):
 
 
 def test_a_model_gives_the_same_values_and_plays_without_the_serve(capsys):
-    agent, env, _ = evaluate.load_agent(evaluate.Args(Path("finished"), cuda=False))
+    player = Player(Path("finished"), cuda=False)
     states = (torch.arange(3 * 4 * 84 * 84) ** 2 % 251).view(3, 4, 84, 84).byte()
     expected = torch.tensor(json.loads(Path("q.json").read_text()))
-    torch.testing.assert_close(agent.online.q_values(agent.online(states)), expected, rtol=0, atol=1e-5)
-    assert env.get_wrapper_attr("serve") is None and "format 1" in capsys.readouterr().out
+    torch.testing.assert_close(player.network.q_values(player.network(states)), expected, rtol=0, atol=1e-5)
+    printed = capsys.readouterr()
+    assert player.env.get_wrapper_attr("serve") is None and "format 1" in printed.out and not printed.err
 
 
 def test_an_unfinished_run_resumes_with_its_own_command_and_the_old_defaults(monkeypatch, capsys):
@@ -88,18 +90,18 @@ def test_the_report_does_not_pool_it_with_a_new_run_of_the_same_command():
     new |= {"format_version": 2, "args": asdict(command("new", "--seed", "2"))}
     Path("new/config.json").write_text(json.dumps(new))
     study = Study(load_results(Path())[0])
-    assert sorted(study.short_names.values()) == ["states_sql", "states_sql (format=1)"]
-    assert any("format 1" in note and "adam_eps=0.00015" in note for note in study.notes())
+    assert sorted(study.names.values()) == ["states_sql", "states_sql (format=1)"]
+    assert any("format 1" in note and "adam_eps=0.00015" in note for note in study_notes(study))
 
 
 def sweep_once(*more):
     return sweep.sweep(sweep.Args(games=("breakout",), methods=("states_sql",), seeds=(1,)), [*FLAGS, *more])
 
 
-@pytest.mark.parametrize("more", [[], ["--learning-starts", "20000"]])
-def test_a_sweep_finds_its_run_and_finishes_it(more, capsys):
+def test_a_sweep_finds_its_run_and_finishes_it(capsys):
     run_dir = Path(shutil.copytree("stopped", f"{SWEEP_FOLDER}/seed_1"))
-    assert sweep_once(*more) == [] and config(run_dir)["finished"]
+    assert sweep_once() == [] and config(run_dir)["finished"]
+    assert sweep_once() == sweep_once("--learning-starts", "20000") == []
     assert "format 1" in capsys.readouterr().out and len(list(Path("runs").rglob("config.json"))) == 1
 
 
@@ -107,3 +109,12 @@ def test_a_sweep_with_other_settings_does_not_take_it_for_its_own():
     shutil.copytree("finished", f"{SWEEP_FOLDER}/seed_1")
     with pytest.raises(RunError, match=r"format 1.*--runs-dir"):
         sweep_once("--learning-starts", str(states_sql_atari.Args.learning_starts))
+
+
+def test_a_game_with_no_v4_id_keeps_its_plain_actions():
+    saved = config(Path("stopped"))
+    saved["args"]["env_id"] = "SurroundNoFrameskip-v4"
+    Path("stopped/config.json").write_text(json.dumps(saved))
+    stored, typed = states_sql_atari.read_config(Path("stopped"))["args"], states_sql_atari.Args(env_id="Surround")
+    flags = {"env_id": "ALE/Surround-v5", "repeat_action_probability": 0}
+    assert flags.items() <= stored.items() and flags.items() <= asdict(states_sql_atari.checked(typed)).items()

@@ -12,8 +12,9 @@ import wandb
 from support import ROOT, SCRIPTS, TINY, config, python, read_wandb_records, stop_at, tiny, wandb_values
 
 import rainbow_atari
+import states_sql
 import tabular_chainwalk
-from cleanrl_style import evaluate
+from cleanrl_style.playing import Player
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +25,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def train_briefly(script, **changes):
     if script is tabular_chainwalk or script.Args.__doc__ == tabular_chainwalk.Args.__doc__:
         return script.train(script.Args(chain_lengths=(2,), runs=2, episodes=2, betas=(), kappas=(), **changes))
+    if hasattr(script.Args, "hash_bits"):
+        return script.train(script.Args(run_dir="run", total_timesteps=48, learning_starts=40, **changes))
     return script.train(tiny(script, "run", total_timesteps=48, **changes))
 
 
@@ -40,13 +43,14 @@ def test_torch_is_left_as_it_was(flushing, stopped):
     assert torch.equal(torch.get_rng_state(), random_state) and not torch.backends.cudnn.deterministic
 
 
-@pytest.mark.parametrize("script", [rainbow_atari, tabular_chainwalk])
+@pytest.mark.parametrize("script", [rainbow_atari, states_sql, tabular_chainwalk])
 def test_tracking_leaves_the_callers_run_open_and_says_nothing_of_the_machine(script, tmp_path):
     with wandb.init(dir=tmp_path / "mine", settings={"x_disable_stats": True}) as mine:
         train_briefly(script, track=True)
         assert wandb.run is mine
         mine.log({"still": "open"})
-    (ours,), (theirs,) = (list(tmp_path.glob(f"{folder}/**/*.wandb")) for folder in ("[rw]*", "mine"))
+    (theirs,) = (tmp_path / "mine").rglob("*.wandb")
+    (ours,) = set(tmp_path.rglob("*.wandb")) - {theirs}
     history = [wandb_values(record.history.item) for record in read_wandb_records(theirs) if record.HasField("history")]
     assert [[name for name in row if name[0] != "_"] for row in history] == [["still"]]
     records = list(read_wandb_records(ours))
@@ -56,7 +60,7 @@ def test_tracking_leaves_the_callers_run_open_and_says_nothing_of_the_machine(sc
     assert not [path for path in (ours.parent / "files").iterdir() if path.is_file()]  # such as requirements.txt
 
 
-@pytest.mark.parametrize("script", [*SCRIPTS, tabular_chainwalk])
+@pytest.mark.parametrize("script", [*SCRIPTS, states_sql, tabular_chainwalk])
 def test_a_script_pasted_into_a_notebook_cell_trains_in_the_next(script, monkeypatch):
     notebook = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
@@ -89,7 +93,6 @@ def test_the_docs_recipe_acts_as_evaluate_does(source):
         run_dir = SCRIPTS[2].train(tiny(SCRIPTS[2], "run", noise_std=5.0))
     page = {}
     exec(recipe.replace('"runs/heist"', repr(str(run_dir))), page)
-    agent, env, _ = evaluate.load_agent(evaluate.Args(run_dir, cuda=False))
-    obs = torch.from_numpy(env.reset(seed=0)[0][None])
-    assert torch.equal(page["q"], agent.online.q_values(agent.online(obs)))
-    assert page["action"] == agent.act(obs[0].numpy())
+    player = Player(run_dir, cuda=False)
+    q = player.q_values(player.env.reset(seed=0)[0])
+    assert page["q"][0].tolist() == q.tolist() and page["action"] == q.argmax()

@@ -31,7 +31,8 @@ def assert_same_run(run_dir, unbroken):
     assert (run_dir / "episodes.csv").read_bytes() == (unbroken / "episodes.csv").read_bytes()
     ours, theirs = ([row | {"charts/SPS": 0} for row in rows(each / "metrics.csv")] for each in (run_dir, unbroken))
     assert ours == theirs
-    assert contents(run_dir).keys() == {"config.json", "episodes.csv", "metrics.csv", "model.pt"}
+    kept = contents(run_dir).keys() - {"density.pt.gz"}
+    assert kept == {"config.json", "episodes.csv", "metrics.csv", "model.pt"}
 
 
 def in_child(function, *arguments):
@@ -94,14 +95,14 @@ def test_kill_9_at_every_file_operation_loses_nothing(tmp_path):
 def out_of_space(args):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))  # room for the new frames, and not for the rest
-    with pytest.raises(RunError, match=r"cannot write .*checkpoint.pt"):
+    with pytest.raises(RunError, match=r"cannot write .*checkpoint.pt: .*File too large"):
         train(args)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(stopped, unbroken):
     before = (stopped / "checkpoint.pt").read_bytes()
     assert in_child(out_of_space, settings(stopped)) == 0
-    assert (stopped / "checkpoint.pt").read_bytes() == before and not (stopped / "partial.tmp").exists()
+    assert (stopped / "checkpoint.pt").read_bytes() == before and not list(stopped.glob("*.partial"))
     assert_same_run(train(settings(stopped)), unbroken)
 
 
@@ -116,9 +117,16 @@ def test_a_finished_run_says_so_and_is_left_alone(unbroken, capsys):
     assert "already finished" in capsys.readouterr().out and contents(unbroken) == before
 
 
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_finished_run_that_has_lost_its_model_names_it(unbroken, tmp_path, lose):
+    lose(shutil.copytree(unbroken, tmp_path / "copy") / "model.pt")
+    with pytest.raises(RunError, match=r"model\.pt is missing or damaged"):
+        train(settings(tmp_path / "copy"))
+
+
 def test_another_experiment_is_refused_naming_each_difference(stopped):
     before = contents(stopped)
-    with pytest.raises(RunError, match=r"--seed was 1, not 2; --kappa was 0.01, not 1; --checkpoint-frequency was 30"):
+    with pytest.raises(RunError, match=r"--seed was 1, not 2; --kappa was 0.01, not 1.0; --checkpoint-freq"):
         train(settings(stopped, seed=2, kappa=1, checkpoint_frequency=40))
     with pytest.raises(RunError, match=r"density was CTS.size=6, levels=8., not CTS.size=6, levels=4"):
         train(settings(stopped), cts.CTS(6, 4))
@@ -131,15 +139,6 @@ def test_a_moved_run_resumes_under_other_names_with_its_logs_mended(stopped, unb
     moved = Path(shutil.copytree(stopped, tmp_path_factory.mktemp("other") / "my rün"))
     (moved / "episodes.csv").write_text("global_step;episodic")
     assert_same_run(train(settings(moved, env_id="seaquest-v5", exp_name="x", torch_deterministic=False)), unbroken)
-
-
-def test_an_edited_script_and_new_packages_are_recorded(stopped, monkeypatch, capsys):
-    monkeypatch.setattr(states_sql_atari, "SOURCES", [Path(__file__)])
-    monkeypatch.setattr(states_sql_atari, "version", lambda _: "99")
-    train(settings(stopped))
-    warnings = capsys.readouterr().err
-    assert "script has changed" in warnings and len(set(config(stopped)["script_hashes"])) == 2
-    assert "goes on with 99" in warnings and config(stopped)["versions"]["torch"] == f"{torch.__version__}, 99"
 
 
 class OwnReplay:
@@ -171,7 +170,7 @@ def test_a_users_own_replay_saves_and_restores_itself(tmp_path, monkeypatch):
     assert_same_run(train(settings(tmp_path / "broken")), train(settings(tmp_path / "whole")))
 
 
-@pytest.mark.parametrize("name", ["episodes.csv", "metrics.csv", "model.pt", "checkpoint.pt"])
+@pytest.mark.parametrize("name", ["episodes.csv", "metrics.csv", "model.pt", "density.pt.gz", "checkpoint.pt"])
 def test_files_of_an_unknown_run_are_not_overwritten(name, tmp_path):
     (tmp_path / name).write_text("mine")
     with pytest.raises(RunError, match="--run-dir"):
@@ -205,8 +204,8 @@ def test_loading_runs_no_code(stopped):
     assert isinstance(caught.value.__cause__, pickle.UnpicklingError) and not (stopped / "ran").exists()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_live_run_is_locked_and_a_signal_ends_it_without_saving(stop, tmp_path):
+def test_a_live_run_is_locked_and_a_signal_ends_it_without_saving(tmp_path):
+    stop = signal.SIGINT  # the sweep's tests send SIGTERM
     changes = {"total_timesteps": 100_000, "checkpoint_frequency": 90_000}
     flags = tiny_flags(states_sql_atari, run_dir=tmp_path, **SETTINGS | changes)
     command = [sys.executable, states_sql_atari.__file__, *flags]

@@ -3,9 +3,11 @@
 import os
 import subprocess
 
+import pytest
 import tyro
+import wandb
 import yaml
-from support import ROOT, config, python, read_wandb_records, rows, tiny, tiny_flags, wandb_values
+from support import ROOT, config, python, read_wandb_records, rows, stop_at, tiny, tiny_flags, wandb_values
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import sql_atari
@@ -29,7 +31,9 @@ def test_wandb_holds_the_same_metrics_and_config_as_the_files(tmp_path):
     games = [{name.removeprefix("charts/"): value for name, value in row.items()} for row in history if "cut" in row]
     assert games == rows(tmp_path / "episodes.csv") != [] and "charts/episodic_return" in history[0]
     temperature = {f"temperature/{name}" for name in ("beta_p10", "beta_p50", "beta_p90", "entropy", "pseudo_count")}
-    assert {"losses/td_loss", "losses/q_values", *temperature} < history[-1].keys()
+    assert {"losses/td_loss", "losses/q_values", *temperature} < history[-2].keys()
+    ranked_by = yaml.safe_load((ROOT / "wandb_sweep.yaml").read_text())["metric"]["name"]
+    assert history[-1] == {"global_step": 120, ranked_by: games[-1]["episodic_return"]}
 
 
 def test_track_without_a_login_says_what_to_do(tmp_path):
@@ -52,3 +56,14 @@ def test_the_wandb_sweep_makes_command_lines_that_parse():
         words = create_sweep_command_args(command)["args_no_boolean_flags"]
         args = states_sql_atari.checked(tyro.cli(states_sql_atari.Args, args=words))
         assert {name: getattr(args, name) for name in point} == point
+
+
+def test_a_deleted_wandb_run_gets_its_own_way_on(tmp_path, monkeypatch):
+    def refuse(**_):
+        raise wandb.errors.CommError("run abc was previously created and deleted")
+
+    args = tiny(sql_atari, tmp_path, track=True)
+    stop_at(sql_atari, args, 5)
+    monkeypatch.setattr(wandb, "init", refuse)
+    with pytest.raises(sql_atari.RunError, match=r"created and deleted.*remove wandb_id"):
+        sql_atari.train(args)

@@ -25,12 +25,12 @@ def quantise(frames: Tensor, size: int, levels: int) -> Tensor:
     if frames.ndim != 3 or 0 in frames.shape[1:]:
         raise ValueError(f"frames must be grey, with the shape [batch, height, width], not {list(frames.shape)}")
 
-    _, height, width = frames.shape
+    _, height, width = frames.shape  # below, adding a half keeps each division off a boundary
     if height == width and height % size == 0:  # the agents' case, and much faster this way
         side = height // size
         rows = reduce(torch.add, frames.int().unflatten(1, (size, side)).unbind(2))
         sums = reduce(torch.add, rows.unflatten(2, (size, side)).unbind(3))
-        return (sums.double() * levels).div_(256 * side**2).int()
+        return sums.double().mul_(levels).add_(0.5).div_(256 * side**2).int()
 
     def overlaps(length: int) -> Tensor:  # [size, length]: how much of each old pixel lies in each new one, times size
         new = torch.arange(size, device=frames.device)[:, None] * length
@@ -38,7 +38,7 @@ def quantise(frames: Tensor, size: int, levels: int) -> Tensor:
         return (torch.minimum(new + length, old + size) - torch.maximum(new, old)).clamp(min=0).double()
 
     sums = overlaps(height) @ (frames.double() @ overlaps(width).T)  # whole numbers: mean · height · width
-    return ((sums * levels + 0.5) / (256 * height * width)).int()  # the half keeps the division off a boundary
+    return ((sums * levels + 0.5) / (256 * height * width)).int()
 
 
 def count_from_gain(log_prob: Tensor, gain: Tensor, limit: Tensor) -> Tensor:

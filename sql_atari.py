@@ -608,6 +608,7 @@ NOT_SETTINGS = {
 }  # a resume may change these
 NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
 FORMAT_VERSION = 2
+FORMAT_1_CODE = "d7ae7b7352d63f0f229332f146a5004585951c33461b9998481639379316ecdd"  # whose runs this continues
 FORMAT_1_DEFAULTS: dict[str, Any] = {"learning_starts": 20_000, "target_network_frequency": 8_000}
 FORMAT_1_DEFAULTS |= {"pixel_scale": 1 / 255, "init": "torch", "adam_eps": 1.5e-4, "fire": False}  # these had no flag
 FORMAT_1_DEFAULTS |= {"noisy_epsilon": False, "repeat_action_probability": None}
@@ -886,8 +887,7 @@ class Run(ExitStack):
         if changes:
             raise RunError(f"--run-dir {self.dir} holds another experiment: {'; '.join(changes)}")
         other_code = saved["script_hashes"][-1:] != new["script_hashes"]
-        upgrading = saved["format_version"] == 1 and "devices" not in saved  # as it was before any resume added them
-        if other_code and not (self.args.mix_code or upgrading):
+        if other_code and not (self.args.mix_code or saved["script_hashes"] == [FORMAT_1_CODE]):
             raise RunError(f"--run-dir {self.dir} was made by other code. Choose another, or add --mix-code to go on")
         self.config = saved
         if other_code:

@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from cleanrl_style.cli import require, run_command
 from cleanrl_style.playing import Player, Step, value_errors
+from cleanrl_style.report.logs import count_distinct
 from cleanrl_style.runs import RunError, baselines, is_atari, read_config, save
 from cleanrl_style.video import CODECS, write_video
 
@@ -64,9 +65,9 @@ def play_games(player: Player, args: Args) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["episodic_return", "episodic_length", "cut", "q_bias"])
 
 
-def describe(games: pd.DataFrame, task: str) -> str:
+def describe(games: pd.DataFrame, task: str, atari: bool = True, cut_short: bool = False) -> str:
     returns = games["episodic_return"]
-    mean, distinct = returns.mean(), len(games.drop_duplicates(["episodic_return", "episodic_length"]))
+    mean, distinct = returns.mean(), count_distinct(games, atari)
     lines = [f"Mean return over {len(games)} game(s): {mean:.2f}"]
     if returns.nunique() > 1:
         margin = stats.t.ppf(0.975, distinct - 1) * returns.std() / np.sqrt(distinct)
@@ -74,15 +75,14 @@ def describe(games: pd.DataFrame, task: str) -> str:
     elif len(games) > 1:
         lines[0] += " (no interval, as all scored the same)"
     if distinct < len(games):
-        lines.append(f"Only {distinct} differ in score or length, and count as evidence. --epsilon 0.05 varies them")
+        lines.append(f"Only {distinct} are distinct, and count as evidence. --epsilon 0.05 varies them")
     lines.append(f"The time limit cut {games['cut'].sum()} game(s)")
     bias = np.average(games["q_bias"], weights=games["episodic_length"])
     lines.append(f"Q(s, a) less the discounted return that followed: {bias:+.3f} on average")
     if task in baselines():
         random, human = baselines()[task]
         normalised = f"{(mean - random) / (human - random):.3f} (random {random:g}, human {human:g})"
-        cut_short = "none, as the baselines are for whole games"
-        lines.append(f"Human-normalised: {cut_short if games.attrs.get('cut_short') else normalised}")
+        lines.append(f"Human-normalised: {'none, as the baselines are for whole games' if cut_short else normalised}")
     return "\n".join(lines)
 
 
@@ -121,8 +121,8 @@ def evaluate(args: Args) -> list[float]:
     if video:
         player.enable_screen()
     games = play_games(player, args)
-    games.attrs["cut_short"] = games["cut"].any() and player.atari and player.args.max_episode_frames < 108_000
-    print(describe(games, player.task))
+    cut_short = games["cut"].any() and player.atari and player.args.max_episode_frames < 108_000
+    print(describe(games, player.task, player.atari, cut_short))
     settings: dict[str, Any] = changes | ({"other_code": True} if player.other_code else {})
     settings |= {"epsilon": args.epsilon, "seed": args.seed, "checksums": player.config.get("checksums")}
     name = "evaluation" if player.step is None else f"checkpoint_{player.step}_evaluation"

@@ -34,11 +34,7 @@ from rainbow_atari import save as save
 SCRIPTS: dict[str, ModuleType] = {
     script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari, states_sql)
 }
-RELEASED_CODE = {  # earlier versions of the scripts whose models today's play just as they did
-    "d872220b71443c1ff75550e17a63e6afee2e5f8b9b2b6f2b0662d9b965541707",
-    "d7ae7b7352d63f0f229332f146a5004585951c33461b9998481639379316ecdd",
-    "49eedcc42075a24d5906cdd3f55f9dc93547ad4a7b9429e61344f48bfd639cae",
-}
+RELEASED_CODE = {script.FORMAT_1_CODE for script in (rainbow_atari, sql_atari, states_sql_atari)}
 FORMAT_1_NOTE = "Runs of format 1 have the earlier defaults: " + ", ".join(
     f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
     for name, value in FORMAT_1_DEFAULTS.items()
@@ -98,7 +94,7 @@ def code_hash(script: ModuleType) -> str:
 def run_code(config: dict[str, Any]) -> tuple[str, ...]:
     """The versions of the code behind a run. Today's script goes on with a run of format 1 as its release would."""
     hashes = [str(digest) for digest in config["script_hashes"]]
-    if config["format_version"] == 1 and hashes[1:] == [code_hash(stock_script(config))]:
+    if hashes[1:] and hashes[0] in RELEASED_CODE and hashes[1:] == [code_hash(stock_script(config))]:
         return (hashes[0],)
     return tuple(dict.fromkeys(hashes))
 

@@ -17,6 +17,7 @@ from cleanrl_style.report import aggregates
 
 SHAPES: dict[str, Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = {
     "normal": lambda rng, size: rng.normal(size=size),
+    "normal, clustered": lambda rng, size: rng.normal(size=size),  # with the games' levels as in `simulate`
     "skewed": lambda rng, size: rng.lognormal(size=size),
     "two peaks": lambda rng, size: (rng.random(size) < 0.8) * rng.normal(3, 0.1, size),  # as Freeway's 28.7 or 0
 }
@@ -29,6 +30,8 @@ def simulate(shape: str, games: int, seeds: int, studies: int = 1_000, draws: in
     """
     rng = np.random.default_rng([games, seeds])
     level, spread = rng.normal(size=(games, 1)), 10 ** rng.uniform(-1, 0, (games, 1))
+    if "clustered" in shape:  # just over half the games are at random play, and the rest far above it
+        level = 10.0 * (np.arange(games) > games // 2)[:, None]
 
     def scores(runs: int, handicap: float = 0) -> np.ndarray:
         return level + spread * (SHAPES[shape](rng, (games, runs)) - handicap)

@@ -50,14 +50,20 @@ STATISTICS = {"mean": mean, "median": median, "iqm": interquartile_mean}
 def estimate(statistic: Callable[[Games], np.ndarray], games: Games, confidence: float, draws: int = DRAWS) -> Estimate:
     """One of STATISTICS, with its interval.
 
-    The mean's is Welch's. For the others, each game's scores are shifted at random by Student's t times their standard
-    error, and the interval holds that share of the changes in the statistic. On one game, all are the t interval.
+    The mean's is Welch's. The median's ends are the medians of the games' own ends, at a level at which those of half
+    the games hold together. For the interquartile mean, each game's scores are shifted at random by Student's t times
+    their standard error. On one game, all three are the t interval.
     """
     value = float(statistic(games))
     errors = np.array([standard_error(scores) for scores in games])
     freedom = np.array([len(scores) - 1 for scores in games])
     if not errors.sum() > 0:
         return value, np.nan, np.nan
+    if statistic is median:
+        reach = errors * stats.t.ppf(((1 + confidence) / 2) ** (1 / (len(games) // 2 + 1)), freedom)
+        means = np.array([scores.mean() for scores in games])
+        low, high = float(np.median(means - reach)), float(np.median(means + reach))
+        return (value, low, high) if low < high else (value, np.nan, np.nan)
     if statistic is mean:
         shares = (errors / errors.max()) ** 2
         pooled_freedom = shares.sum() ** 2 / (shares**2 / freedom).sum()

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from cleanrl_style.report.logs import read_episodes, read_evaluation, read_metrics
+from cleanrl_style.report.logs import count_distinct, read_episodes, read_evaluation, read_metrics
 from cleanrl_style.report.methods import Method, identify, text
-from cleanrl_style.runs import RunError, read_config, run_code, task_name
+from cleanrl_style.runs import RunError, is_atari, read_config, run_code, task_name
 
 PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
 
@@ -21,7 +21,7 @@ PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
 class Evaluation(NamedTuple):
     score: float
     games: int
-    distinct_games: int  # in score or length
+    distinct_games: int
     cut_games: float  # nan where it was not recorded
     q_bias: float  # likewise
 
@@ -84,7 +84,7 @@ def read_evaluations(directory: Path, config: dict[str, Any]) -> dict[str, Evalu
             found[label] = Evaluation(
                 score=games["episodic_return"].mean(),
                 games=len(games),
-                distinct_games=len(games.drop_duplicates(["episodic_return", "episodic_length"])),
+                distinct_games=count_distinct(games, is_atari(config["args"])),
                 cut_games=games["cut"].sum() if "cut" in games else np.nan,
                 q_bias=np.average(games["q_bias"], weights=games["episodic_length"]) if "q_bias" in games else np.nan,
             )

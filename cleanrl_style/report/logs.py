@@ -62,7 +62,7 @@ def check_totals(path: Path, returns: pd.Series, record: dict[str, Any]) -> None
 
 def read_episodes(path: Path, config: dict[str, Any], total: int) -> pd.DataFrame:
     """The games, in order."""
-    if not config["finished"] and not (path.exists() and path.stat().st_size):
+    if config.get("games", 1 if config["finished"] else 0) == 0 and not (path.exists() and path.stat().st_size):
         return pd.DataFrame(columns=["global_step", "episodic_return", "episodic_length"])
     games = read_csv(path, ["global_step", "episodic_return", "episodic_length"], not config["finished"])
     games = games.sort_values("global_step", kind="stable")
@@ -90,7 +90,7 @@ def read_metrics(path: Path, config: dict[str, Any], flags: dict[str, Any]) -> p
     steps, total = np.sort(updates["global_step"]), flags["total_timesteps"]
     if len(steps) and (steps[0] < 1 or steps[-1] > total or (np.diff(steps) == 0).any()):
         raise RunError(f"{path} has a global_step that is repeated, or is not from 1 to {total}")
-    usual = np.median(np.diff(steps)) if len(steps) > 2 else 100
+    usual = max(100, np.median(np.diff(steps))) if len(steps) > 2 else 100
     edges = np.array([flags["learning_starts"], *steps, *([total] if config["finished"] else [])])
     for gap in np.flatnonzero(np.diff(edges) > usual + flags["train_frequency"])[:1]:
         raise RunError(f"{path} has lost the rows from step {edges[gap]:.0f} to {edges[gap + 1]:.0f}")
@@ -113,3 +113,9 @@ def read_evaluation(path: Path, config: dict[str, Any]) -> tuple[pd.DataFrame, d
         raise RunError(f"{path} has no games, or a row that is a sum or a mean and not a game")
     extra = {name: numbers(path, games[name]) for name in ("cut", "q_bias") if name in games}
     return games.assign(**extra), settings
+
+
+def count_distinct(games: pd.DataFrame, atari: bool) -> int:
+    """Atari's starts often lead into one and the same game. Elsewhere, the values met tell equal scores apart."""
+    columns = ["episodic_return", "episodic_length"] + ([] if atari else ["q_bias"])
+    return len(games.drop_duplicates(games.columns.intersection(columns)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cleanrl_style.runs import RunError, flag, read_config
+from cleanrl_style.runs import RELEASED_CODE, RunError, flag, read_config
 from cleanrl_style.sweep.needs import Gigabytes
 
 
@@ -45,9 +45,9 @@ class Job:
         return stored_config(self.run_dir).get("finished", False) and model.exists() and model.stat().st_size > 0
 
     def mismatch(self) -> str:
-        """Why the run that is there is not this job's, if it is not. Our scripts continue any run of format 1."""
+        """Why the run that is there is not this job's, if it is not. Our scripts continue their release's runs."""
         config = stored_config(self.run_dir)
-        if not config or (self.stock and config["format_version"] == 1 and "devices" not in config):
+        if not config or (self.stock and set(map(str, config["script_hashes"])) <= RELEASED_CODE):
             return ""
         changed = [flag(name) for name, value in self.settings.items() if config["args"].get(name, value) != value]
         if changed and not (self.stock and config["format_version"] == 1):

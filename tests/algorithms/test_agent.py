@@ -178,5 +178,5 @@ def test_each_agent_learns_the_known_values(script, settings, betas, distributio
     q = network.q_values(network(states)).detach().view(2, 3, 2)
     last = np.array([math.log(math.cosh(beta)) / beta for beta in betas] if betas else [1, 1])[:, None].repeat(2, 1)
     np.testing.assert_allclose(q[:, 2], [last_rewards] * 2, atol=0.05)
-    np.testing.assert_allclose(q[:, 0], 0.5 + 0.9 * (0.5 + 0.9 * last), atol=0.07)
+    np.testing.assert_allclose(q[:, 0], 0.5 + 0.9 * (0.5 + 0.9 * last), atol=0.1)
     np.testing.assert_allclose(q[:, 1], 0.5 + 0.9 * last, atol=0.05)

@@ -82,7 +82,9 @@ def test_the_summary_by_hand():
 
 def test_identical_games_are_not_more_evidence():
     text = summary([10, 20, 30] * 10)  # the standard deviation is 8.305
-    assert "20.00 (95% interval -0.63 to 40.63)" in text and "Only 3 differ" in text and "--epsilon" in text
+    assert "20.00 (95% interval -0.63 to 40.63)" in text and "Only 3 are" in text and "--epsilon" in text
+    games = pd.DataFrame({"episodic_return": 500, "episodic_length": 500, "cut": 1, "q_bias": [0.1, 0.2, 0.2]})
+    assert "Only 2 are" in describe(games, "CartPole-v1", atari=False)
 
 
 @pytest.mark.parametrize("terminated, clip, returns", [(True, True, [1.5, 1, -0.5, -1]), (False, False, [6, 2, 1, 2])])

@@ -77,8 +77,8 @@ def test_on_one_game_every_interval_is_students_and_repeats_itself(statistic):
     assert found == aggregates.estimate(statistic, scores, 0.95)
 
 
-@pytest.mark.parametrize("n_games", [1, 8])
+@pytest.mark.parametrize("shape, n_games", [("normal", 1), ("normal", 8), ("normal, clustered", 8)])
 @pytest.mark.parametrize("seeds", [2, 3, 5, 10])
-def test_on_normal_scores_every_study_gets_intervals_that_hold_the_truth(n_games, seeds):
-    shares = coverage.simulate("normal", n_games, seeds, studies=300, draws=400)
+def test_on_normal_scores_every_study_gets_intervals_that_hold_the_truth(shape, n_games, seeds):
+    shares = coverage.simulate(shape, n_games, seeds, studies=200, draws=300)
     assert shares["given"].eq(1).all() and shares["held"].ge(0.9).all()

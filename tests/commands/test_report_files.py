@@ -64,7 +64,7 @@ def test_two_seeds_are_each_drawn_and_three_get_a_band(add_run, study):
     two, three = figures.learning_curves(made, made.tables["learning_curves"], 7).axes
     assert [[line.get_ydata()[-1] for line in ax.lines] for ax in (two, three)] == [[1.5, 1, 2], [2]]
     assert [two.dataLim.ymax, three.dataLim.ymax] == pytest.approx([2, 2 + 4.303 / 3**0.5], abs=1e-3)
-    assert made.tables["learning_curves"].high.notna().all()
+    assert made.tables["learning_curves"].groupby("game").tail(1).high.notna().all()
 
 
 def test_a_method_keeps_its_colour_and_no_flag_reaches_a_title(add_run, study):

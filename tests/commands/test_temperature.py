@@ -19,7 +19,9 @@ from cleanrl_style.temperature.trace import load_counter, trace
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     density = cts.CTS(12)
-    return states_sql_atari.train(tiny(states_sql_atari, tmp_path_factory.mktemp("run"), kappa=0.5), density), density
+    return states_sql_atari.train(
+        tiny(states_sql_atari, tmp_path_factory.mktemp("run"), kappa=0.5, env_id="Freeway"), density
+    ), density
 
 
 def test_a_finished_run_keeps_its_counts_in_a_small_file(trained):

@@ -11,7 +11,7 @@ import rainbow_atari
 import sql_atari
 import states_sql_atari
 
-MAY_DIFFER = {"Args", "ALGORITHM", "SOURCES", "checked", "train", "Agent", "inverse_temperature"}
+MAY_DIFFER = {"Args", "ALGORITHM", "SOURCES", "FORMAT_1_CODE", "checked", "train", "Agent", "inverse_temperature"}
 
 
 def definitions(script):
@@ -32,13 +32,13 @@ def definitions(script):
             rainbow_atari,
             sql_atari,
             {"greedy_target", "soft_target", "mellowmax", "soft_policy", "temperature_metrics"},
-            r"rainbow|sql|beta|kappa|schedule|entropy|_target|n_step: |(loss|update)\((self, )?batch|^\s*\)?$",
+            r"FORMAT_1_CODE|rainbow|sql|beta|kappa|schedule|entropy|_target|n_step: |(loss|update)\((self, )?batch|^\s*\)?$",
         ),
         (
             sql_atari,
             states_sql_atari,
             set(),
-            r"sql|beta|kappa|schedule|density|cts|count|train\(|SOURCES",
+            r"FORMAT_1_CODE|sql|beta|kappa|schedule|density|cts|count|train\(|SOURCES",
         ),
     ],
 )

@@ -89,6 +89,7 @@ def test_the_report_does_not_pool_it_with_a_new_run_of_the_same_command():
     new = config(Path(shutil.copytree("finished", "new")))
     new |= {"format_version": 2, "args": asdict(command("new", "--seed", "2"))}
     Path("new/config.json").write_text(json.dumps(new))
+    Path("new/metrics.csv").unlink()
     study = Study(load_results(Path())[0])
     assert sorted(study.names.values()) == ["states_sql", "states_sql (format=1)"]
     assert any("format 1" in note and "adam_eps=0.00015" in note for note in study_notes(study))
@@ -118,3 +119,9 @@ def test_a_game_with_no_v4_id_keeps_its_plain_actions():
     stored, typed = states_sql_atari.read_config(Path("stopped"))["args"], states_sql_atari.Args(env_id="Surround")
     flags = {"env_id": "ALE/Surround-v5", "repeat_action_probability": 0}
     assert flags.items() <= stored.items() and flags.items() <= asdict(states_sql_atari.checked(typed)).items()
+
+
+def test_a_run_of_an_edited_release_is_not_continued_unasked():
+    Path("stopped/config.json").write_text(json.dumps(config(Path("stopped")) | {"script_hashes": ["edited"]}))
+    with pytest.raises(states_sql_atari.RunError, match="--mix-code"):
+        states_sql_atari.train(command("stopped"))

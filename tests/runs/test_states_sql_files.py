@@ -13,6 +13,7 @@ from support import config, contents, python, same_weights, small
 
 import states_sql
 from cleanrl_style.presets import SMALL_METHODS, small_method
+from cleanrl_style.report.loading import read_run
 from states_sql import Args, RunError, train
 
 CHANGES = {"env_id": "Acrobot-v1", "seed": 2, "total_timesteps": 304, "kappa": 9, "beta_min": 9, "shuffle_beta": True}
@@ -27,7 +28,7 @@ def test_it_runs_pasted_into_an_empty_folder_and_is_within_its_limit(tmp_path):
     result = python("states_sql.py", "--total-timesteps", 1100, cwd=tmp_path, check=True)
     (run_dir,) = (tmp_path / "runs").iterdir()
     assert config(run_dir)["finished"] and config(run_dir)["algorithm"] == "states_sql_small"
-    assert "The last 20 game(s) averaged" in result.stdout
+    assert "game(s) averaged" in result.stdout
     assert len((tmp_path / "states_sql.py").read_text("utf-8").splitlines()) <= 300
 
 
@@ -91,3 +92,9 @@ def test_a_users_own_file_is_left_alone(tmp_path):
     with pytest.raises(RunError, match="--run-dir"):
         train(small(tmp_path))
     assert contents(tmp_path) == {"metrics.csv": b"mine"}
+
+
+@pytest.mark.parametrize("env_id, total", [("CartPole-v1", 350), ("MountainCar-v0", 150)])
+def test_the_report_takes_a_short_run_as_whole(env_id, total, tmp_path):
+    result = read_run(train(small(tmp_path, env_id=env_id, total_timesteps=total)))
+    assert result == "with no game that ended" if total == 150 else len(result.metrics.dropna()) == 3

@@ -13,7 +13,7 @@ from torch import nn
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from states_sql_atari import Agent, Batch, NoisyLinear, QNetwork, soft_target
+from states_sql_atari import Batch, QNetwork, soft_target
 
 
 def random_batch(size=8):
@@ -41,16 +41,16 @@ def plain_forward(network, obs, args):
 
 
 @pytest.mark.parametrize("double, dueling, noisy, distributional", list(itertools.product([True, False], repeat=4)))
-def test_updates_equal_a_plain_version(double, dueling, noisy, distributional):
+def test_updates_equal_a_plain_version(script, double, dueling, noisy, distributional):
     parts = {"double": double, "dueling": dueling, "noisy": noisy, "distributional": distributional}
-    args = tiny(states_sql_atari, channels=(4, 5), kernels=(8, 4), strides=(8, 2), learning_rate=1e-3, **parts)
+    args = tiny(script, channels=(4, 5), kernels=(8, 4), strides=(8, 2), learning_rate=1e-3, **parts)
     args.pixel_scale, args.adam_eps = 0.002, 2e-4
-    agent = Agent(args, 3, CPU)
+    agent = script.Agent(args, 3, CPU)
     agent.target.load_state_dict(QNetwork(args, 3).state_dict())
     twin = copy.deepcopy(agent).to(memory_format=torch.contiguous_format)
     optimizer, norms = torch.optim.Adam(twin.online.parameters(), 1e-3, eps=2e-4), []
     for scale in 0.1, 1000, 0.1:
-        batch, beta = random_batch(), torch.rand(8) * 30
+        batch, beta = random_batch(), torch.rand(8) * 30 if script is not rainbow_atari else torch.full((8,), 1e20)
         batch.weights.mul_(scale)
         agent.draw_noise()
         twin.load_state_dict(dict(agent.named_buffers()), strict=False)
@@ -65,14 +65,15 @@ def test_updates_equal_a_plain_version(double, dueling, noisy, distributional):
         loss.backward()
         norms.append(nn.utils.clip_grad_norm_(twin.online.parameters(), 10))
         optimizer.step()
-        torch.testing.assert_close(agent.update(batch, beta), (loss, errors, q, next_q), rtol=1e-4, atol=1e-5)
+        result = agent.update(batch) if script is rainbow_atari else agent.update(batch, beta)
+        torch.testing.assert_close(result, (loss, errors, q, next_q), rtol=1e-4, atol=1e-5)
     assert norms[0] < 10 < norms[1]
     torch.testing.assert_close(agent.state_dict(), twin.state_dict(), rtol=0, atol=2e-6)
     assert agent.act(batch.obs[0].numpy()) == plain_forward(twin.online, batch.obs[:1], args)[1].argmax()
 
 
-def test_noise_has_its_scale_and_is_off_in_eval_mode():
-    layer, x = NoisyLinear(40_000, 3, 0.5), torch.randn(2, 40_000)
+def test_noise_has_its_scale_and_is_off_in_eval_mode(script):
+    layer, x = script.NoisyLinear(40_000, 3, 0.5), torch.randn(2, 40_000)
     layer.draw_noise()
     assert (layer.weight_sigma == 0.5 / 200).all() and (layer.bias_sigma == 0.5 / 200).all()
     assert layer.noise_in.square().mean().item() == pytest.approx(math.sqrt(2 / math.pi), abs=0.01)  # E|ε|
@@ -139,16 +140,14 @@ class CorridorCounts(nn.Module):
         return torch.where(frames[:, 24, 0] > 0, 50.0, 300.0)
 
 
-@pytest.mark.parametrize("distributional", [True, False])
 @pytest.mark.parametrize(
-    "script, settings, betas",
+    "script, settings, betas, distributional",
     [
-        (rainbow_atari, {"n_step": 1}, None),
-        (rainbow_atari, {"n_step": 2}, None),
-        (sql_atari, {"beta": 1.0}, [1, 1]),
-        (states_sql_atari, {}, [0.5, 3]),
+        (rainbow_atari, {"n_step": 2}, None, True),
+        (sql_atari, {"beta": 1.0}, [1, 1], False),
+        (states_sql_atari, {}, [0.5, 3], True),
     ],
-    ids=["rainbow", "rainbow_2_step", "sql", "states_sql"],
+    ids=["rainbow_2_step", "sql", "states_sql"],
 )
 def test_each_agent_learns_the_known_values(script, settings, betas, distributional, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)

@@ -51,8 +51,8 @@ def test_a_step_is_four_frames_and_only_v5_is_sticky(name, sticky):
     assert env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
 
 
-def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life():
-    ours, rng = make_env("Breakout", fire=False), np.random.default_rng(0)
+def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life(script):
+    ours, rng = script.make_env("Breakout", fire=False), np.random.default_rng(0)
     theirs = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4")), 4)
     np.testing.assert_array_equal(ours.reset(seed=3)[0], theirs.reset(seed=3)[0])
     lost, total, over = 0, 0, False
@@ -80,8 +80,8 @@ def test_breakout_serves_every_ball_to_an_agent_that_never_fires(fire):
     assert steps[-1][2:4] == (fire, not fire)
 
 
-def test_a_serve_is_the_fire_that_an_agent_would_press_but_adds_no_step_or_frame():
-    ours, by_hand, rng = make_env("Breakout"), make_env("Breakout", fire=False), np.random.default_rng(0)
+def test_a_serve_is_the_fire_that_an_agent_would_press_but_adds_no_step_or_frame(script):
+    ours, by_hand, rng = script.make_env("Breakout"), script.make_env("Breakout", fire=False), np.random.default_rng(0)
     obs, info, steps = ours.reset(seed=0)[0], {}, 0
     by_hand.reset(seed=0)
     np.testing.assert_array_equal(obs, by_hand.step(1)[0][[-1] * 4])

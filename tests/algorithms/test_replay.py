@@ -3,8 +3,6 @@ import pytest
 from scipy import stats
 from support import CPU
 
-from rainbow_atari import Replay
-
 GAMMA = 0.9
 
 
@@ -43,16 +41,16 @@ def whole_transitions(history, n_step, capacity):
     return result
 
 
-def filled(capacity, steps, alpha=0.5):
-    replay, state = Replay(capacity, 1, GAMMA, alpha, CPU), numbered([0] * 4)
+def filled(script, capacity, steps, alpha=0.5):
+    replay, state = script.Replay(capacity, 1, GAMMA, alpha, CPU), numbered([0] * 4)
     for _ in range(steps):
         replay.add(state, 0, 0.0, state, False, False)
     return replay
 
 
 @pytest.mark.parametrize("n_step, capacity", [(1, 1), (1, 7), (3, 3), (4, 13), (20, 23)])
-def test_replay_equals_a_list_of_whole_transitions(n_step, capacity):
-    rng, replay, history = np.random.default_rng(n_step), Replay(capacity, n_step, GAMMA, 0.5, CPU), []
+def test_replay_equals_a_list_of_whole_transitions(script, n_step, capacity):
+    rng, replay, history = np.random.default_rng(n_step), script.Replay(capacity, n_step, GAMMA, 0.5, CPU), []
     for step in experience(100, rng):
         history.append(step)
         replay.add(numbered(step[0]), step[1], step[2], numbered(step[3]), *step[4:])
@@ -67,8 +65,8 @@ def test_replay_equals_a_list_of_whole_transitions(n_step, capacity):
 
 
 @pytest.mark.parametrize("capacity, steps", [(1, 1), (5, 3), (255, 255), (256, 300), (257, 257), (1000, 700)])
-def test_sampling_follows_the_priorities_at_any_capacity(capacity, steps, monkeypatch):
-    rng, replay, size = np.random.default_rng(0), filled(capacity, steps), min(capacity, steps)
+def test_sampling_follows_the_priorities_at_any_capacity(script, capacity, steps, monkeypatch):
+    rng, replay, size = np.random.default_rng(0), filled(script, capacity, steps), min(capacity, steps)
     monkeypatch.setattr(replay, "_states", lambda steps, _: steps.copy())  # so many frames would take a while
     errors = rng.uniform(0.1, 10, size)
     replay.update_priorities(np.arange(size), errors)
@@ -81,33 +79,33 @@ def test_sampling_follows_the_priorities_at_any_capacity(capacity, steps, monkey
 
 
 @pytest.mark.parametrize("draw", [0.0, np.nextafter(1.0, 0)])
-def test_the_extreme_draws_find_written_slots(draw):
+def test_the_extreme_draws_find_written_slots(script, draw):
     class Fixed:
         def random(self, shape):
             return np.full(shape, draw)
 
-    rng, replay = np.random.default_rng(0), filled(2000, 700)
+    rng, replay = np.random.default_rng(0), filled(script, 2000, 700)
     for _ in range(50):
         replay.update_priorities(np.arange(700), 10 ** rng.uniform(-12, 12, 700))
         replay._store_priorities(np.arange(300), np.zeros(300))
         assert 300 <= replay.sample(1, 1.0, Fixed())[0][0] < 700
 
 
-def test_priorities_have_a_floor_and_new_ones_the_largest_so_far():
-    replay, state = filled(8, 3), numbered([0] * 4)
+def test_priorities_have_a_floor_and_new_ones_the_largest_so_far(script):
+    replay, state = filled(script, 8, 3), numbered([0] * 4)
     replay.update_priorities(np.array([0, 1]), np.array([-1e-8, 9], np.float32))
     replay.update_priorities(np.array([1]), np.array([4], np.float32))
     replay.add(state, 0, 0.0, state, False, False)
     np.testing.assert_allclose(replay.priorities[0, :5], [1e-3, 2, 1, 3, 0])
 
 
-def test_without_priorities_sampling_is_uniform():
-    replay = filled(8, 4, alpha=0.0)
+def test_without_priorities_sampling_is_uniform(script):
+    replay = filled(script, 8, 4, alpha=0.0)
     replay.update_priorities(np.arange(4), np.array([0, 1, 2, 100.0]))
     assert replay.priorities[0, :5].tolist() == [1, 1, 1, 1, 0]
     assert (replay.sample(8, 0.4, np.random.default_rng(0))[1].weights == 1).all()
 
 
-def test_each_frame_is_stored_once():
-    replay = Replay(10_000, 4, GAMMA, 0.5, CPU)
+def test_each_frame_is_stored_once(script):
+    replay = script.Replay(10_000, 4, GAMMA, 0.5, CPU)
     assert sum(value.nbytes for value in vars(replay).values() if isinstance(value, np.ndarray)) < 10_000 * 7_130

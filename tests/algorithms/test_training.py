@@ -6,13 +6,13 @@ from dataclasses import fields
 import numpy as np
 import pytest
 import torch
-from support import SCRIPTS, config, rows, same_weights, spy, tiny, weights
+from support import config, rows, same_weights, spy, tiny, weights
 from torch import nn
 
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from states_sql_atari import Agent, Replay, train
+from states_sql_atari import Agent, train
 
 PARTS = "double", "dueling", "noisy", "prioritized", "distributional"
 CHANGES = {  # another value for every setting
@@ -73,7 +73,6 @@ def test_every_setting_changes_the_run(name, baselines, tmp_path):
     assert not same_weights(tmp_path, baselines[noisy])
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
 def test_one_seed_gives_one_run_and_another_seed_another(script, tmp_path):
     first, again, other = (
         script.train(tiny(script, tmp_path / name, seed=seed, env_id="ALE/Breakout-v5"))
@@ -133,61 +132,63 @@ def test_counts_are_queried_on_the_next_state_and_then_updated_on_the_state(shuf
     assert rows(tmp_path / "metrics.csv")[0]["temperature/pseudo_count"] == 350
 
 
-def test_both_networks_get_fresh_noise_at_each_update_and_acting_from_the_start(tmp_path, monkeypatch):
+def test_both_networks_get_fresh_noise_at_each_update_and_acting_from_the_start(script, tmp_path, monkeypatch):
     def noise(agent, *_):
         return [buffer.clone() for name, buffer in agent.named_buffers() if "noise" in name]
 
-    updates, actions = spy(monkeypatch, Agent, "update", noise), spy(monkeypatch, Agent, "act", noise)
-    train(tiny(states_sql_atari, tmp_path))
+    updates, actions = spy(monkeypatch, script.Agent, "update", noise), spy(monkeypatch, script.Agent, "act", noise)
+    script.train(tiny(script, tmp_path))
     draws = [tuple(buffer.tolist()) for buffers in updates for buffer in buffers]
     assert len(draws) == len(set(draws)) == 20 * 2 * 4 * 2  # updates, networks, layers, sides
     assert actions[0][0].any()
     assert [not torch.equal(a[0], b[0]) for a, b in itertools.pairwise(actions[:13])] == [False, False, False, True] * 3
 
 
-def test_the_target_network_is_copied_on_time(tmp_path, monkeypatch):
+def test_the_target_network_is_copied_on_time(script, tmp_path, monkeypatch):
     def biases(agent, *_):
         return [network.torso[0].bias.tolist() for network in (agent.online, agent.target)]
 
-    notes = spy(monkeypatch, Agent, "update", biases)
-    train(tiny(states_sql_atari, tmp_path))
+    notes = spy(monkeypatch, script.Agent, "update", biases)
+    script.train(tiny(script, tmp_path))
     seen = dict(zip(range(44, 121, 4), notes))
     assert all(target == seen[44 if step <= 80 else 84][0] for step, (_, target) in seen.items())
     assert seen[44][0] != seen[84][0]
 
 
-def test_the_importance_exponent_grows_to_one_and_priorities_are_the_errors(tmp_path, monkeypatch):
-    exponents = spy(monkeypatch, Replay, "sample", lambda replay, _, importance, rng: (replay.capacity, importance))
-    errors = spy(monkeypatch, Agent, "update", lambda agent, *inputs: agent.loss(*inputs)[1].tolist())
-    priorities = spy(monkeypatch, Replay, "update_priorities", lambda _replay, _slots, errors: errors.tolist())
-    train(tiny(states_sql_atari, tmp_path))
+def test_the_importance_exponent_grows_to_one_and_priorities_are_the_errors(script, tmp_path, monkeypatch):
+    exponents = spy(
+        monkeypatch, script.Replay, "sample", lambda replay, _, importance, rng: (replay.capacity, importance)
+    )
+    errors = spy(monkeypatch, script.Agent, "update", lambda agent, *inputs: agent.loss(*inputs)[1].tolist())
+    priorities = spy(monkeypatch, script.Replay, "update_priorities", lambda _replay, _slots, errors: errors.tolist())
+    script.train(tiny(script, tmp_path))
     np.testing.assert_allclose(exponents, [(120, 0.4 + 0.6 * step / 120) for step in range(44, 121, 4)])
     assert priorities == errors
 
 
 @pytest.mark.parametrize("exploring", [{"noisy": False}, {"noisy_epsilon": True}])
-def test_epsilon_falls_over_its_share_of_the_run(exploring, tmp_path, monkeypatch):
-    steps = spy(monkeypatch, Replay, "add", lambda *_: None)
-    greedy = spy(monkeypatch, Agent, "act", lambda *_: len(steps))
+def test_epsilon_falls_over_its_share_of_the_run(script, exploring, tmp_path, monkeypatch):
+    steps = spy(monkeypatch, script.Replay, "add", lambda *_: None)
+    greedy = spy(monkeypatch, script.Agent, "act", lambda *_: len(steps))
     settings = {"total_timesteps": 800, "learning_starts": 796, "exploration_fraction": 0.5, "end_e": 0.0}
-    train(tiny(states_sql_atari, tmp_path, **exploring, **settings))
+    script.train(tiny(script, tmp_path, **exploring, **settings))
     np.testing.assert_allclose(np.bincount(np.array(greedy) // 200), [50, 150, 200, 200], atol=20)
     assert greedy[-400:] == list(range(400, 800))
 
 
-def test_replay_gets_clipped_rewards_and_lost_lives_and_the_log_whole_games(tmp_path, monkeypatch):
-    added = spy(monkeypatch, Replay, "add", lambda _replay, _obs, _action, reward, _next, *ends: (reward, *ends))
+def test_replay_gets_clipped_rewards_and_lost_lives_and_the_log_whole_games(script, tmp_path, monkeypatch):
+    added = spy(monkeypatch, script.Replay, "add", lambda _replay, _obs, _action, reward, _next, *ends: (reward, *ends))
     settings = {"total_timesteps": 1200, "learning_starts": 1196, "noisy": False, "end_e": 1.0}
-    train(tiny(states_sql_atari, tmp_path, env_id="Asterix", max_episode_frames=108_000, **settings))
+    script.train(tiny(script, tmp_path, env_id="Asterix", max_episode_frames=108_000, **settings))
     game = rows(tmp_path / "episodes.csv")[0]
     rewards, terminal, ends_game = np.array(added[: int(game["global_step"])]).T
     assert game["episodic_length"] == game["global_step"] and game["episodic_return"] == 50 * rewards.sum() > 0
     assert (terminal.sum(), ends_game.sum(), terminal[-1], ends_game[-1]) == (3, 1, 1, 1) and not game["cut"]
 
 
-def test_cut_games_are_logged_and_bootstrap(tmp_path, monkeypatch, capsys):
-    added = spy(monkeypatch, Replay, "add", lambda *arguments: arguments[-2:])
-    train(tiny(states_sql_atari, tmp_path, env_id="Freeway"))
+def test_cut_games_are_logged_and_bootstrap(script, tmp_path, monkeypatch, capsys):
+    added = spy(monkeypatch, script.Replay, "add", lambda *arguments: arguments[-2:])
+    script.train(tiny(script, tmp_path, env_id="Freeway"))
     ends = [game["global_step"] for game in rows(tmp_path / "episodes.csv")]
     assert len(ends) == 3 and added == [(False, step in ends) for step in range(1, 121)]
     assert "The frame limit cut 3 of the run's 3 game(s)" in capsys.readouterr().out

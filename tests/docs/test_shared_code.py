@@ -32,7 +32,7 @@ def definitions(script):
             rainbow_atari,
             sql_atari,
             {"greedy_target", "soft_target", "mellowmax", "soft_policy", "temperature_metrics"},
-            r"FORMAT_1_CODE|rainbow|sql|beta|kappa|schedule|entropy|_target|n_step: |(loss|update)\((self, )?batch|^\s*\)?$",
+            r"_CODE|rainbow|sql|beta|kappa|schedule|entropy|_target|n_step: |(loss|update)\((self, )?batch|^\s*\)?$",
         ),
         (
             sql_atari,

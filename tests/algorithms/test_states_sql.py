@@ -181,3 +181,9 @@ def test_images_get_a_counter_that_tells_them_apart(space, counter, kind):
     model.update(obs[:1].expand(30, *space.shape))
     counts = model.pseudo_count(obs)
     assert type(model) is kind and counts[0] > counts[1:].max() and QNetwork(Args(), space, 3)(obs).shape == (20, 3)
+
+
+def test_the_target_comes_from_a_copy_that_is_renewed_on_time(tmp_path, monkeypatch):
+    values = spy(monkeypatch, states_sql, "mellowmax", lambda next_q, _: next_q[0, 0].item())
+    train(small(tmp_path, env_id="Endless-v0", target_network_frequency=80))
+    assert [step for step, old, new in zip(range(108, 301, 4), values, values[1:]) if old != new] == [164, 244]

@@ -10,6 +10,7 @@ from cleanrl_style.report.study import Study
 
 DOCUMENT = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
+\usepackage[margin=2cm]{geometry}
 \usepackage{amssymb,booktabs,graphicx}
 \begin{document}
 \begin{table}
@@ -35,22 +36,23 @@ def escaped(text: str) -> str:
     )
 
 
-def cell(row: Any, best: float) -> str:
+def cell(row: Any, best: float, with_seeds: bool) -> str:
     score = f"{row.score:z.2f}"
     score = rf"\mathbf{{{score}}}" if np.isclose(row.score, best, rtol=1e-12, atol=1e-12) else score
     spread = rf" \pm {row.high - row.score:.2f}" if pd.notna(row.high) else ""
-    return f"${score}{spread}$ ({row.seeds})"
+    return f"${score}{spread}$" + (f" ({row.seeds})" if with_seeds else "")
 
 
 def document(study: Study, scores: pd.DataFrame) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    rows = []
+    rows, seeds = [], scores["seeds"].unique()
     for game, of_game in scores.groupby("game"):
-        cells = {row.method: cell(row, of_game["score"].max()) for row in of_game.itertuples()}
+        cells = {row.method: cell(row, of_game["score"].max(), len(seeds) > 1) for row in of_game.itertuples()}
         rows.append(line([escaped(game), *(cells.get(label, "--") for label in study.names)]))
     spread = rf"its {100 * study.confidence:.0f}\% interval" if study.cell_confidence else "one standard error"
-    caption = rf"Mean return in the last tenth of training, $\pm$ {spread} (seeds). The highest mean is in bold."
+    count = "the bracketed number of" if len(seeds) > 1 else seeds[0]
+    caption = rf"Mean return in the last tenth of training, $\pm$ {spread}, over {count} seed(s). The highest mean is in bold."
     start, rest = DOCUMENT.replace("CAPTION", caption).replace("COLUMNS", "l" + "r" * len(study.names)).split("HEADER")
     return start + line(["Game", *map(escaped, study.names.values())]) + rest.replace("ROWS", "\n".join(rows))

@@ -82,7 +82,7 @@ def test_the_latex_table_has_the_best_in_bold_and_names_as_text(add_run, study, 
         add_run(3.0, seed=seed, env_id="BankHeist")
     made, _ = study(methods=("rainbow", "states_sql"), names=(r"[\input{x}] 5% & $", "β_1"), spread="sem")
     source = latex.document(made, made.tables["scores"])
-    assert r"{bank\_heist} & $-1.50 \pm 0.50$ (2) & $\mathbf{3.00} \pm 0.00$ (2) \\" in source
+    assert r"{bank\_heist} & $-1.50 \pm 0.50$ & $\mathbf{3.00} \pm 0.00$ \\" in source and "over 2 seed(s)" in source
     assert r"\input" not in source and r"5\% \& \$" in source and source.isascii()
     if shutil.which("pdflatex"):
         (tmp_path / "scores.tex").write_text(source)

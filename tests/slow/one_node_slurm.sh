@@ -38,6 +38,7 @@ PreemptMode=REQUEUE
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=5
+MaxArraySize=2
 NodeName=node NodeHostname=localhost CPUs=2 RealMemory=8000
 PartitionName=main Nodes=node Default=YES PriorityTier=1
 PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF

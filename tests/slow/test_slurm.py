@@ -31,7 +31,7 @@ def wait_for(condition):
     return result
 
 
-def test_an_array_runs_and_lists_its_failure(tmp_path):
+def test_more_runs_than_fit_in_one_array_all_run_and_a_failure_is_listed(tmp_path):
     words = sweep_words(tmp_path / "my runs", "--slurm", "--cpus", 1, "--vary", "learning-rate=1e20,1e-4,1e-3")
     result = python(*words, cwd=ROOT)
     assert result.returncode == 1 and "2 of 3 run(s) have finished" in result.stdout

@@ -41,6 +41,20 @@ def quick_table(folder: Path) -> str:
     return table(["Seed", f"Last {LAST_GAMES} games", "Last tenth", "Evaluation"], rows)
 
 
+def other_tasks_table(folder: Path) -> str:
+    rows = [
+        [
+            run.game,
+            run.method.base,
+            str(run.seed),
+            f"{run.games['episodic_return'][-20:].mean():.1f}",
+            f"{run.score:.1f}",
+        ]
+        for run in runs(folder / "other_tasks")
+    ]
+    return table(["Task", "Method", "Seed", "Last 20 games", "Last tenth"], rows)
+
+
 def probe_table(folder: Path) -> str:
     rows = [
         [
@@ -91,12 +105,13 @@ def data_efficient_table(folder: Path) -> str:
 def coverage_table(folder: Path) -> str:
     """The lowest share over the four statistics."""
     held = pd.read_csv(folder / "coverage.csv").pivot_table("held", ["scores", "games"], "seeds", "min", sort=False)
+    held = held.drop(("normal, clustered", 1))  # one game cannot cluster
     rows = [[shape, str(games), *(f"{share:.0%}" for share in shares)] for (shape, games), shares in held.iterrows()]
     return table(["Scores", "Games", *(f"{seeds} seeds" for seeds in held.columns)], rows)
 
 
 TABLES = {"quick": quick_table, "probe": probe_table, "play": play_table, "format_1": format_1_table}
-TABLES |= {"data_efficient": data_efficient_table, "coverage": coverage_table}
+TABLES |= {"data_efficient": data_efficient_table, "coverage": coverage_table, "other_tasks": other_tasks_table}
 
 
 def with_tables(page: str, folder: Path) -> str:

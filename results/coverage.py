@@ -31,20 +31,20 @@ def simulate(shape: str, games: int, seeds: int, studies: int = 1_000, draws: in
     rng = np.random.default_rng([games, seeds])
     level, spread = rng.normal(size=(games, 1)), 10 ** rng.uniform(-1, 0, (games, 1))
     if "clustered" in shape:  # just over half the games are at random play, and the rest far above it
-        level = 10.0 * (np.arange(games) > games // 2)[:, None]
+        level[:, 0] = 10.0 * (np.arange(games) > games // 2)
 
     def scores(runs: int, handicap: float = 0) -> np.ndarray:
         return level + spread * (SHAPES[shape](rng, (games, runs)) - handicap)
 
     many, others = scores(100_000), scores(100_000, 0.5)
-    truth = {name: statistic(list(many)) for name, statistic in aggregates.STATISTICS.items()}
-    truth["probability of improvement"] = np.mean(many > others)
+    truth = {name: float(statistic(list(many))) for name, statistic in aggregates.STATISTICS.items()}
+    truth["probability of improvement"] = float(np.mean(many > others))
     ends = []
     for _ in range(studies):
         ours, theirs = list(scores(seeds)), list(scores(seeds, 0.5))
         found = [aggregates.estimate(statistic, ours, 0.95, draws) for statistic in aggregates.STATISTICS.values()]
         ends.append([*found, aggregates.probability_of_improvement(ours, theirs, 0.95)])
-    _, low, high = np.moveaxis(ends, 2, 0)
+    _, low, high = np.moveaxis(np.array(ends), 2, 0)
     true, given = np.array(list(truth.values())), np.isfinite(low)
     held = ((low <= true) & (true <= high)).sum(0) / given.sum(0)
     return pd.DataFrame({"statistic": list(truth), "given": given.mean(0), "held": held})

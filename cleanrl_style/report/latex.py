@@ -53,6 +53,6 @@ def document(study: Study, scores: pd.DataFrame) -> str:
         rows.append(line([escaped(game), *(cells.get(label, "--") for label in study.names)]))
     spread = rf"its {100 * study.confidence:.0f}\% interval" if study.cell_confidence else "one standard error"
     count = "the bracketed number of" if len(seeds) > 1 else seeds[0]
-    caption = rf"Mean return in the last tenth of training, $\pm$ {spread}, over {count} seed(s). The highest mean is in bold."
+    caption = rf"Mean return in the last tenth of training, $\pm$ {spread}, over {count} seed(s). The best is bold."
     start, rest = DOCUMENT.replace("CAPTION", caption).replace("COLUMNS", "l" + "r" * len(study.names)).split("HEADER")
     return start + line(["Game", *map(escaped, study.names.values())]) + rest.replace("ROWS", "\n".join(rows))

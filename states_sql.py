@@ -18,10 +18,9 @@ import hashlib
 import json
 import os
 import sys
-import time
 import zlib
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
@@ -170,7 +169,7 @@ def train(args: Args, counter: Any = None) -> Path:
             action = int(rng.integers(n_actions) if explore else online(torch.from_numpy(state[None])).argmax())
             next_state, reward, terminated, truncated, info = env.step(action)
             for array, value in zip(replay, (state, action, reward, next_state, terminated)):  # a cut game bootstraps
-                array[(step - 1) % args.buffer_size] = value
+                array[(step - 1) % args.buffer_size] = np.asarray(value)
             if terminated or truncated:
                 game = {"episodic_return": info["episode"]["r"], "episodic_length": info["episode"]["l"]}
                 run.log("episodes.csv", step, game | {"cut": not terminated})
@@ -207,10 +206,10 @@ def train(args: Args, counter: Any = None) -> Path:
 
 ALGORITHM, NOT_SETTINGS = "states_sql_small", {"run_dir", "track"}
 FILES = "episodes.csv", "metrics.csv", "config.json", "model.pt", "density.pt"
-PRIVATE = {"console": "off", "host": "", "disable_git": True, "save_code": False}  # W&B learns nothing of the machine
-PRIVATE |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False}
+WANDB = {"project": os.environ.get("WANDB_PROJECT", "states-sql"), "console": "off", "host": "", "disable_git": True}
+WANDB |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False, "reinit": "create_new"}
 SOURCES = [Path(globals().get("__file__", "notebook")), Path(cts.__file__)]
-CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SOURCES[0].is_file() else str(time.time())
+CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SOURCES[0].is_file() else os.urandom(8).hex()
 
 
 class RunError(ValueError):
@@ -240,7 +239,7 @@ def metrics(loss: Tensor, q: Tensor, next_q: Tensor, beta: Tensor) -> dict[str, 
 class Run(ExitStack):
     def begin(self, args: Args, counter: Any) -> bool:
         """Claim the directory. An unfinished run of the same code and flags starts again. False if it has finished."""
-        self.dir = Path(args.run_dir or f"runs/{ALGORITHM}__{time.time_ns()}").expanduser()
+        self.dir = Path(args.run_dir or f"runs/{ALGORITHM}__{os.urandom(4).hex()}").expanduser()
         flags = json.loads(json.dumps({name: value for name, value in vars(args).items() if name not in NOT_SETTINGS}))
         self.config: dict[str, Any] = {"format_version": 2, "algorithm": ALGORITHM, "script": SOURCES[0].name}
         self.config |= {"script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()], "args": flags}
@@ -248,21 +247,21 @@ class Run(ExitStack):
         self.dir.mkdir(parents=True, exist_ok=True)
         if os.access(self.dir, os.W_OK):  # a finished run may be read-only
             self.enter_context(FileLock(self.dir / ".lock", timeout=0))
-        saved = json.loads((self.dir / "config.json").read_bytes()) if (self.dir / "config.json").exists() else {}
+        saved: dict[str, Any] = {}
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            saved = dict(json.loads((self.dir / "config.json").read_bytes()))
         if any((self.dir / name).exists() for name in FILES) and not self.config.items() <= saved.items():
-            raise RunError(f"--run-dir {self.dir} holds files of other flags or code. Choose another")
+            raise RunError(f"--run-dir {self.dir} holds files of other flags or code, or damaged ones. Choose another")
         if saved.get("finished"):
             if zlib.crc32((self.dir / "model.pt").read_bytes()) != saved["checksums"]["model.pt"]:
                 raise RunError(f"{self.dir / 'model.pt'} is damaged")
             return False
         (self.dir / "config.json").write_text(json.dumps(self.config | {"finished": False}, indent=2))
         self.files = {name: self.enter_context((self.dir / name).open("w", 1)) for name in FILES[:2]}
-        self.rows: list[dict[str, float]] = []
-        self.wandb = None
+        self.rows, self.wandb = list[dict[str, float]](), None
         if args.track:
-            settings = PRIVATE | {"root_dir": str(self.dir.absolute()), "reinit": "create_new"}
-            project = os.environ.get("WANDB_PROJECT", "states-sql")
-            self.wandb = self.enter_context(import_module("wandb").init(None, project, config=flags, settings=settings))
+            settings = WANDB | {"root_dir": os.path.abspath(os.environ.get("WANDB_DIR", self.dir)), "save_code": False}
+            self.wandb = self.enter_context(import_module("wandb").init(config=flags, settings=settings))
         return True
 
     def log(self, name: str, step: int, row: dict[str, Any]) -> None:
@@ -288,12 +287,13 @@ class Run(ExitStack):
 def main() -> None:
     torch.set_num_threads(1)  # the tensors are too small to share
     torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
+    sys.path.append(os.getcwd())  # for the module of a module:Env-v0
     try:
         print(f"The finished run is in {train(tyro.cli(Args))}")
-    except Exception as error:
-        if not isinstance(error, RunError | OSError | MemoryError) and "wandb" not in repr(type(error)):
-            raise  # a fault in the code, which needs its traceback
-        sys.exit(f"error: {' '.join(str(error).split())}")
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, RunError | OSError | MemoryError | KeyboardInterrupt) or "wandb" in repr(type(error)):
+            sys.exit(f"error: {' '.join(str(error).split()) or 'stopped'}")
+        raise  # a fault in the code, which needs its traceback
 
 
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call train(Args(...))

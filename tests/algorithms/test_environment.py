@@ -37,7 +37,7 @@ def test_an_unknown_game_gets_the_nearest(name, nearest):
 
 
 def test_a_task_that_is_no_game_gets_a_way_on():
-    with pytest.raises(RunError, match=r"Acrobot-v1 is not an Atari game.*own-agent\.md"):
+    with pytest.raises(RunError, match=r"Acrobot-v1 is not an Atari game.*states_sql\.py"):
         checked(Args(env_id="Acrobot-v1"))
 
 

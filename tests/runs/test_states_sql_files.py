@@ -87,14 +87,25 @@ def test_an_unfinished_run_starts_again_and_no_other_is_written_over(tmp_path, m
         train(small(tmp_path / "whole"))
 
 
-def test_a_users_own_file_is_left_alone(tmp_path):
-    (tmp_path / "metrics.csv").write_text("mine")
+@pytest.mark.parametrize("name", ["metrics.csv", "config.json"])
+def test_a_users_own_file_is_left_alone(name, tmp_path):
+    (tmp_path / name).write_text("mine")
     with pytest.raises(RunError, match="--run-dir"):
         train(small(tmp_path))
-    assert contents(tmp_path) == {"metrics.csv": b"mine"}
+    assert contents(tmp_path) == {name: b"mine"}
 
 
 @pytest.mark.parametrize("env_id, total", [("CartPole-v1", 350), ("MountainCar-v0", 150)])
 def test_the_report_takes_a_short_run_as_whole(env_id, total, tmp_path):
     result = read_run(train(small(tmp_path, env_id=env_id, total_timesteps=total)))
     assert result == "with no game that ended" if total == 150 else len(result.metrics.dropna()) == 3
+
+
+def test_a_task_of_your_own_is_found_in_the_current_folder(tmp_path, monkeypatch):
+    entry = "gymnasium.envs.classic_control:CartPoleEnv"
+    (tmp_path / "my_task.py").write_text(f"import gymnasium\ngymnasium.register('MyTask-v0', {entry!r})")
+    monkeypatch.chdir(tmp_path)
+    flags = "--env-id my_task:MyTask-v0 --total-timesteps 1100 --run-dir run"
+    monkeypatch.setattr(sys, "argv", ["script", *flags.split()])
+    states_sql.main()
+    assert read_run(tmp_path / "run").game == "my_task:MyTask-v0"

@@ -7,10 +7,11 @@ import pytest
 import tyro
 import wandb
 import yaml
-from support import ROOT, config, python, read_wandb_records, rows, stop_at, tiny, tiny_flags, wandb_values
+from support import ROOT, config, python, read_wandb_records, rows, small, stop_at, tiny, tiny_flags, wandb_values
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import sql_atari
+import states_sql
 import states_sql_atari
 
 
@@ -67,3 +68,13 @@ def test_a_deleted_wandb_run_gets_its_own_way_on(tmp_path, monkeypatch):
     monkeypatch.setattr(wandb, "init", refuse)
     with pytest.raises(sql_atari.RunError, match=r"created and deleted.*remove wandb_id"):
         sql_atari.train(args)
+
+
+def test_the_small_script_logs_to_its_project(tmp_path):
+    states_sql.train(small(tmp_path, track=True))
+    (path,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    records = list(read_wandb_records(path))
+    assert next(record.run.project for record in records if record.HasField("run")) == "states-sql"
+    history = [wandb_values(record.history.item) for record in records if record.HasField("history")]
+    sent = [row["charts/episodic_return"] for row in history if "cut" in row]
+    assert sent == [game["episodic_return"] for game in rows(tmp_path / "episodes.csv")]

@@ -40,6 +40,8 @@ class Step(NamedTuple):
 class Player:
     """`changes` are flags that differ from the run's, such as its frame limit."""
 
+    last_output: Tensor  # of an Atari agent's network
+
     def __init__(self, run_dir: Path, script: Path | None = None, cuda: bool = True, **changes: Any) -> None:
         self.run_dir, self.config = run_dir, read_config(run_dir)
         config = self.config
@@ -83,8 +85,12 @@ class Player:
 
     def _load_network(self) -> Any:
         n_actions = int(gym.spaces.flatdim(self.env.action_space))
-        sizes = (n_actions,) if self.atari else (self.env.observation_space, n_actions)
-        network = self.script.QNetwork(self.args, *sizes)
+        if self.atari:
+            self.agent = self.script.Agent(replace(self.args, compile=False), n_actions, self.device).eval()
+            network = self.agent.online
+            network.register_forward_hook(lambda _network, _inputs, out: setattr(self, "last_output", out))
+        else:
+            network = self.script.QNetwork(self.args, self.env.observation_space, n_actions)
         if self.checkpoint:
             both = self.checkpoint["agent"].items()
             weights = {name.removeprefix("online."): value for name, value in both if name.startswith("online.")}
@@ -96,25 +102,31 @@ class Player:
             raise RunError(
                 f"the weights in {self.run_dir} do not fit the network that config.json describes"
             ) from error
-        return network.to(self.device).eval().requires_grad_(False)
+        return network.eval().requires_grad_(False)
 
     def tensor(self, obs: np.ndarray) -> Tensor:
         return torch.tensor(obs, dtype=None if self.atari else torch.float32, device=self.device)
 
-    def q_values(self, obs: np.ndarray) -> np.ndarray:
-        out = self.network(self.tensor(obs[None]))
-        return (self.network.q_values(out) if self.atari else out)[0].cpu().numpy()
+    def act(self, obs: np.ndarray) -> tuple[int, np.ndarray]:
+        """The action, and Q [A]. An Atari agent chooses by its script's own rule, which a copy may have changed."""
+        if self.atari:
+            action = self.agent.act(obs)
+            return action, self.network.q_values(self.last_output)[0].cpu().numpy()
+        q = self.network(self.tensor(obs[None]))[0].numpy()
+        return int(q.argmax()), q
 
     def play(self, epsilon: float, rng: np.random.Generator) -> Iterator[Step]:
         """One whole game. While a step is yielded, `screen` shows what came of it."""
         obs, _ = self.env.reset(seed=int(rng.integers(2**63 if self.atari else 2**32)))
         ended = False
         while not ended:
-            state, q = np.array(obs), self.q_values(obs)
-            action = int(rng.integers(len(q)) if rng.random() < epsilon else q.argmax())
+            state = np.array(obs)
+            action, q = self.act(state)
+            if rng.random() < epsilon:
+                action = int(rng.integers(len(q)))
             obs, reward, terminated, truncated, info = self.env.step(action)
             ended = terminated or truncated
-            next_value = float(self.q_values(obs).max()) if ended else 0.0
+            next_value = float(self.act(obs)[1].max()) if ended else 0.0
             yield Step(state, q, action, float(reward), info.get("life_lost", False), terminated, next_value)
 
     def screen(self) -> np.ndarray:

@@ -52,7 +52,7 @@ def test_an_agent_of_another_task_plays(env_id, tmp_path):
 
 def test_a_policy_that_never_fires_stops_at_the_frame_limit_and_the_cut_is_shown(tmp_path, monkeypatch, capsys):
     run_dir = rainbow_atari.train(tiny(rainbow_atari, tmp_path, total_timesteps=44, fire=False))
-    monkeypatch.setattr(Player, "q_values", lambda *_: np.zeros(4))
+    monkeypatch.setattr(Player, "act", lambda *_: (0, np.zeros(4)))
     assert evaluate(Args(run_dir, episodes=1, epsilon=0, max_episode_frames=2000)) == [0]
     assert 492 <= rows(run_dir / "evaluation.csv")[0]["episodic_length"] <= 500
     output = capsys.readouterr().out
@@ -183,3 +183,9 @@ def test_a_read_only_run_gets_the_true_cause_before_any_game(run_dir, monkeypatc
     monkeypatch.setattr(Player, "play", None)
     with pytest.raises(RunError, match="Permission denied"):
         evaluate(Args(run_dir))
+
+
+def test_a_copy_acts_by_its_own_rule(run_dir, tmp_path):
+    player = Player(run_dir, edited_copy(rainbow_atari, tmp_path / "mine.py", "(obs)).argmax(1)", "(obs)).argmin(1)"))
+    step = next(player.play(0, np.random.default_rng(0)))
+    assert step.action == step.q.argmin() != step.q.argmax()

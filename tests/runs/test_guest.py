@@ -94,5 +94,5 @@ def test_the_docs_recipe_acts_as_evaluate_does(source):
     page = {}
     exec(recipe.replace('"runs/heist"', repr(str(run_dir))), page)
     player = Player(run_dir, cuda=False)
-    q = player.q_values(player.env.reset(seed=0)[0])
-    assert page["q"][0].tolist() == q.tolist() and page["action"] == q.argmax()
+    action, q = player.act(player.env.reset(seed=0)[0])
+    assert page["q"][0].tolist() == q.tolist() and page["action"] == action

@@ -1,0 +1,44 @@
+"""Copy a run into this folder, without its model and with its metrics thinned.
+
+python -m results.keep runs/breakout results/breakout/states_sql COMMIT
+"""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import tyro
+
+from cleanrl_style.cli import require, run_command
+from cleanrl_style.runs import save
+
+ROWS = 100  # metrics.csv keeps about this many, one for each point of a report's curve
+
+
+def full_commit(name: str) -> str:
+    command = "git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"
+    found = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True).stdout
+    require(found, f"{name} is not a commit of this repository")
+    return found
+
+
+def keep(run_dir: Path, destination: Path, commit: str, /) -> None:
+    """Copy the run that `commit` made. It may be under way, and can be copied again later."""
+    commit, config = full_commit(commit), json.loads((run_dir / "config.json").read_bytes())
+    require(run_dir.resolve() != destination.resolve(), f"{destination} is the run itself")
+    destination.mkdir(parents=True, exist_ok=True)
+    for name in "episodes.csv", "evaluation.csv", "evaluation.json":
+        if (run_dir / name).exists():
+            shutil.copyfile(run_dir / name, destination / name)
+    header, *rows = (run_dir / "metrics.csv").read_text().splitlines(keepends=True)
+    stride = max(1, config["args"]["total_timesteps"] // 100 // ROWS)  # a script logs once in 100 steps
+    save("".join([header, *rows[stride - 1 :: stride]]), destination / "metrics.csv")
+    save(commit, destination / "commit.txt")
+    if "run_dir" in config["args"]:
+        config["args"]["run_dir"] = None
+    save(json.dumps(config, indent=2) + "\n", destination / "config.json")  # last, as it marks the copy as whole
+
+
+if __name__ == "__main__":
+    run_command(lambda: tyro.cli(keep))

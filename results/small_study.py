@@ -1,0 +1,158 @@
+"""Carry out small_tasks/PLAN.md. Each run is kept as it ends, so the same command goes on where it stopped.
+
+python -m results.small_study --tasks cartpole noisy_grid    # one run at a time; start one of these for each core
+"""
+
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tyro
+
+import states_sql
+from cleanrl_style import evaluate
+from cleanrl_style.cli import require, run_command
+from cleanrl_style.report.loading import Result, learning_curve, read_run
+from cleanrl_style.runs import RunError, flag, script_path
+from cleanrl_style.sweep import __main__ as sweep
+from results.keep import keep
+
+
+class Task(NamedTuple):
+    title: str
+    env_id: str
+    steps: int
+    scale: tuple[float, float]  # the returns that are 0 and 1 on the common scale
+    tuning_seeds: tuple[int, ...]
+
+
+TASKS = {
+    "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 200_000, (0, 9), (101, 102)),
+    "space_invaders": Task("MinAtar Space Invaders", "MinAtar/SpaceInvaders-v1", 200_000, (0, 33), (101, 102)),
+    "cartpole": Task("CartPole", "CartPole-v1", 100_000, (0, 500), (101, 102, 103)),
+    "noisy_grid": Task("Noisy grid", "results.noisy_grid:NoisyGrid-v0", 50_000, (-100, -7), (101, 102, 103)),
+}
+FOLDER = Path(__file__).with_name("small_tasks")
+PILOT_SEED, TEST_SEEDS = 100, range(1, 11)
+CONSTANTS = {  # each tuned method's flag, and the power of ten that it has in the preset
+    "dqn_fixed_beta": ("beta_min", 1),
+    "dqn_linear_beta": ("kappa", -4),
+    "dqn_states": ("kappa", -2),
+}
+TUNED_AS = {method: method for method in CONSTANTS} | {"dqn_shuffled": "dqn_states"}
+
+
+def methods(task: str) -> list[str]:
+    return ["dqn", *TUNED_AS] + ["double_dqn"] * (task == "noisy_grid")
+
+
+def write_double_dqn(folder: Path) -> Path:
+    """A copy of states_sql.py in which the online network chooses the next action (van Hasselt et al., 2016)."""
+    before, after = script_path(states_sql).read_text("utf-8").split("* mellowmax(next_q, beta)")
+    path = folder / "double_dqn.py"
+    path.write_text(f"{before}* next_q.gather(1, online(next_obs).argmax(1, keepdim=True)).squeeze(1){after}", "utf-8")
+    return path
+
+
+def without_noise(run: Result) -> Result:
+    games = run.games.assign(episodic_return=-run.games["episodic_length"])
+    curve = learning_curve(games["global_step"].to_numpy(), games["episodic_return"].to_numpy(), run.steps[-1])
+    return replace(run, games=games, returns=curve)
+
+
+def at_mid_run(run: Result, column: str) -> float:
+    """A metric's median from 45% to 55% of the run."""
+    return float(run.metrics.loc[46:55, column].median())
+
+
+def mean_area(runs: list[Result]) -> float:
+    return float(np.mean([run.area for run in runs]))
+
+
+class NotRun(RunError):
+    """The plan needs a run that is not in the folder."""
+
+
+@dataclass(frozen=True)
+class SmallStudy:
+    """The plan's steps on one task. A constant is given as its power of ten."""
+
+    folder: Path
+    task: str
+    may_train: bool = False
+
+    @cache  # noqa: B019  (a study lives as long as its program)
+    def run(self, method: str, power: int | None, seed: int) -> Result:
+        name = method if power is None else f"{method},{CONSTANTS[TUNED_AS[method]][0]}=1e{power}"
+        directory = self.folder / ("test" if seed in TEST_SEEDS else "tuning") / self.task / name / f"seed_{seed}"
+        if not (directory / "config.json").exists():
+            if not self.may_train:
+                raise NotRun(f"{directory} has not been run")
+            self.train(method, power, seed, directory)
+        result = read_run(directory)
+        if isinstance(result, str):
+            raise RunError(f"{directory} is {result}")
+        return without_noise(result) if self.task == "noisy_grid" else result
+
+    def train(self, method: str, power: int | None, seed: int, directory: Path) -> None:
+        task = TASKS[self.task]
+        flags = ["--total-timesteps", str(task.steps)]
+        if power is not None:
+            flags += [flag(CONSTANTS[TUNED_AS[method]][0]), f"1e{power}"]
+        with tempfile.TemporaryDirectory() as name:
+            args = sweep.Args(games=(task.env_id,), methods=(method,), seeds=(seed,), runs_dir=Path(name))
+            copy = write_double_dqn(args.runs_dir) if method == "double_dqn" else None
+            if copy:
+                args = replace(args, methods=("dqn",), script=[(copy,)])
+            require(not sweep.sweep(args, flags), f"the run for {directory} failed")
+            (run_dir,) = args.runs_dir.glob("*/*/seed_*")
+            if seed in TEST_SEEDS:
+                evaluate.evaluate(evaluate.Args(run_dir, script=copy))
+            keep(run_dir, directory, "HEAD")
+
+    def centre(self, method: str) -> int:
+        def excess(power: int) -> float:
+            return at_mid_run(self.run(method, power, TASKS[self.task].tuning_seeds[0]), "temperature/entropy") - 0.5
+
+        power = CONSTANTS[method][1]
+        step = 1 if excess(power) > 0 else -1  # a larger β lowers the entropy
+        while excess(power + step) * step > 0:
+            power += step
+        return min(power, power + step, key=lambda power: abs(excess(power)))
+
+    def grid(self, method: str) -> dict[int, list[Result]]:
+        centre, seeds = self.centre(method), TASKS[self.task].tuning_seeds
+        low, high = centre - 2, centre + 2
+        while True:
+            grid = {power: [self.run(method, power, seed) for seed in seeds] for power in range(low, high + 1)}
+            best = self.best(grid)
+            if low < best < high:
+                return grid
+            low, high = min(low, best - 1), max(high, best + 1)
+
+    @staticmethod
+    def best(grid: dict[int, list[Result]]) -> int:
+        """Of equal areas, as where every β is a hard maximum, the one nearest to the grid's middle."""
+        return max(grid, key=lambda power: (mean_area(grid[power]), -abs(power - np.mean(list(grid)))))
+
+    def power(self, method: str) -> int | None:
+        return self.best(self.grid(TUNED_AS[method])) if method in TUNED_AS else None
+
+    def test(self) -> dict[str, list[Result]]:
+        self.run("dqn", None, PILOT_SEED)
+        powers = {method: self.power(method) for method in methods(self.task)}
+        return {method: [self.run(method, power, seed) for seed in TEST_SEEDS] for method, power in powers.items()}
+
+
+def main(tasks: tuple[str, ...] = tuple(TASKS), folder: Path = FOLDER) -> None:
+    """Make the runs that the plan needs and `folder` lacks. Start it in the repository's root, with nothing edited."""
+    require(set(tasks) <= TASKS.keys(), f"--tasks must be among {', '.join(TASKS)}")
+    for task in tasks:
+        SmallStudy(folder, task, may_train=True).test()
+
+
+if __name__ == "__main__":
+    run_command(lambda: tyro.cli(main))

@@ -1,8 +1,9 @@
-"""Carry out small_tasks/PLAN.md. Each run is kept as it ends, so the same command goes on where it stopped.
+"""Carry out small_tasks/PLAN.md. Each run is zipped as it ends, so the same command goes on where it stopped.
 
 python -m results.small_study --tasks cartpole noisy_grid    # one run at a time; start one of these for each core
 """
 
+import shutil
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
@@ -87,17 +88,19 @@ class SmallStudy:
     @cache  # noqa: B019  (a study lives as long as its program)
     def run(self, method: str, power: int | None, seed: int) -> Result:
         name = method if power is None else f"{method},{CONSTANTS[TUNED_AS[method]][0]}=1e{power}"
-        directory = self.folder / ("test" if seed in TEST_SEEDS else "tuning") / self.task / name / f"seed_{seed}"
-        if not (directory / "config.json").exists():
+        archive = self.folder / ("test" if seed in TEST_SEEDS else "tuning") / self.task / name / f"seed_{seed}.zip"
+        if not archive.exists():
             if not self.may_train:
-                raise NotRun(f"{directory} has not been run")
-            self.train(method, power, seed, directory)
-        result = read_run(directory)
+                raise NotRun(f"{archive} has not been run")
+            self.train(method, power, seed, archive)
+        with tempfile.TemporaryDirectory() as unpacked:
+            shutil.unpack_archive(archive, unpacked)
+            result = read_run(Path(unpacked))
         if isinstance(result, str):
-            raise RunError(f"{directory} is {result}")
+            raise RunError(f"{archive} is {result}")
         return without_noise(result) if self.task == "noisy_grid" else result
 
-    def train(self, method: str, power: int | None, seed: int, directory: Path) -> None:
+    def train(self, method: str, power: int | None, seed: int, archive: Path) -> None:
         task = TASKS[self.task]
         flags = ["--total-timesteps", str(task.steps)]
         if power is not None:
@@ -107,11 +110,14 @@ class SmallStudy:
             copy = write_double_dqn(args.runs_dir) if method == "double_dqn" else None
             if copy:
                 args = replace(args, methods=("dqn",), script=[(copy,)])
-            require(not sweep.sweep(args, flags), f"the run for {directory} failed")
+            require(not sweep.sweep(args, flags), f"the run for {archive} failed")
             (run_dir,) = args.runs_dir.glob("*/*/seed_*")
             if seed in TEST_SEEDS:
                 evaluate.evaluate(evaluate.Args(run_dir, script=copy))
-            keep(run_dir, directory, "HEAD")
+            kept = args.runs_dir / "kept"
+            keep(run_dir, kept, "HEAD")
+            archive.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(shutil.make_archive(str(kept), "zip", kept), archive)
 
     def centre(self, method: str) -> int:
         def excess(power: int) -> float:

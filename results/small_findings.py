@@ -1,0 +1,114 @@
+"""The tables and the figure of the study in small_study.py, for the tasks whose runs are all there."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from cleanrl_style.report import aggregates
+from cleanrl_style.report.aggregates import Estimate
+from cleanrl_style.report.figures import GREEN, OWN_COLOURS
+from cleanrl_style.report.loading import Result
+from cleanrl_style.report.page import table
+from results.small_study import CONSTANTS, TASKS, NotRun, SmallStudy, at_mid_run, mean_area
+
+CONFIDENCE = 0.95
+NAMES = {
+    "dqn": "DQN",
+    "double_dqn": "Double DQN",
+    "dqn_fixed_beta": "Fixed β",
+    "dqn_linear_beta": "Linear β",
+    "dqn_shuffled": "Shuffled",
+    "dqn_states": "StaTeS-SQL",
+}
+CONTROLS = "dqn_shuffled", "dqn_fixed_beta", "dqn_linear_beta"  # those that the verdict rests on
+
+Tests = dict[str, dict[str, list[Result]]]  # by task and method, in the order of the seeds
+
+
+@cache
+def finished(folder: Path) -> Tests:
+    tests = {}
+    for task in TASKS:
+        with suppress(NotRun):
+            runs = SmallStudy(folder / "small_tasks", task).test()
+            tests[task] = {method: runs[method] for method in NAMES if method in runs}
+    return tests
+
+
+def lead(tests: Tests, other: str) -> Estimate:
+    """StaTeS-SQL's area less another method's, seed by seed and on the common scale, as a mean over the tasks."""
+    differences = [
+        np.array([ours.area - theirs.area for ours, theirs in zip(runs["dqn_states"], runs[other], strict=True)])
+        / np.ptp(TASKS[task].scale)
+        for task, runs in tests.items()
+    ]
+    return aggregates.estimate(aggregates.mean, differences, CONFIDENCE)
+
+
+def verdict(leads: list[Estimate]) -> str:
+    if all(low > 0 for _, low, _ in leads):
+        return "helps"
+    return "hurts" if any(high < 0 for _, _, high in leads) else "cannot tell"
+
+
+def verdict_table(folder: Path) -> str:
+    tests, others, rows = finished(folder), (*CONTROLS, "dqn"), []
+    groups = {"**All four**": tests} if len(tests) == len(TASKS) else {}
+    for title, group in (groups | {TASKS[task].title: {task: runs} for task, runs in tests.items()}).items():
+        leads = [lead(group, other) for other in others]
+        cells = [f"{value:+.3f} ({low:+.3f} to {high:+.3f})" for value, low, high in leads]
+        rows.append([title, verdict(leads[: len(CONTROLS)]), *cells])
+    return table(["Task", "Verdict", *(f"Less {NAMES[other]}" for other in others)], rows)
+
+
+def with_margin(values: list[float]) -> str:
+    centre, low, _ = aggregates.mean_interval(np.array(values), CONFIDENCE)
+    return f"{centre:.1f} ± {centre - low:.1f}" if abs(centre) >= 10 else f"{centre:.2f} ± {centre - low:.2f}"
+
+
+def method_table(folder: Path) -> str:
+    rows = []
+    for task, tests in finished(folder).items():
+        for method, runs in tests.items():
+            power = SmallStudy(folder / "small_tasks", task).power(method)
+            biases = [evaluation.q_bias for run in runs for evaluation in run.evaluations.values()]
+            measures = [run.area for run in runs], [run.score for run in runs], biases
+            entropy, low, high = (
+                np.median([at_mid_run(run, f"temperature/{column}") for run in runs])
+                for column in ("entropy", "beta_p10", "beta_p90")
+            )
+            softness = ["", ""] if power is None else [f"{entropy:.2f}", f"{low:.2g} to {high:.2g}"]
+            constant = "" if power is None else f"1e{power}"
+            rows.append([TASKS[task].title, NAMES[method], constant, *map(with_margin, measures), *softness])
+    return table(["Task", "Method", "β or κ", "Area", "Final score", "Bias of Q", "Entropy", "β in a batch"], rows)
+
+
+def grid_table(folder: Path) -> str:
+    rows = []
+    for task in finished(folder):
+        for method in CONSTANTS:
+            grid = SmallStudy(folder / "small_tasks", task).grid(method)
+            areas = ", ".join(f"{mean_area(runs):.1f}" for runs in grid.values())
+            rows.append([TASKS[task].title, NAMES[method], f"1e{min(grid)} to 1e{max(grid)}", areas])
+    return table(["Task", "Method", "β or κ", "Area at each decade"], rows)
+
+
+def curves_figure(folder: Path) -> Figure:
+    tests = finished(folder)
+    figure = Figure(figsize=(1.6 + 2.6 * len(tests), 3), layout="constrained")
+    for ax, (task, methods) in zip(figure.subplots(1, len(tests), squeeze=False)[0], tests.items()):
+        for method, runs in methods.items():
+            centre, low, high = aggregates.mean_interval(np.array([run.returns for run in runs]).T, None)
+            colour = OWN_COLOURS.get(method, GREEN)
+            ax.plot(runs[0].steps, centre, color=colour, linewidth=1.3, label=NAMES[method])
+            ax.fill_between(runs[0].steps, low, high, color=colour, alpha=0.13, linewidth=0)
+        ax.set_title(TASKS[task].title, fontsize=10)
+        ax.set(xlim=(0, None), xlabel="steps")
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.supylabel("return: mean ± standard error", fontsize=10)
+    figure.legend(*figure.axes[-1].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure

@@ -1,0 +1,113 @@
+"""The study on small tasks: its noisy task, its rules for choosing, and its verdicts."""
+
+import shutil
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+from support import config, rows, small
+
+import states_sql
+from cleanrl_style.report.loading import read_run
+from cleanrl_style.runs import RunError, load_script
+from results import small_findings, small_study
+from results.keep import keep
+from results.noisy_grid import MOVES
+from results.small_study import TASKS, NotRun, SmallStudy
+
+
+def test_the_grid_takes_seven_moves_at_best_and_its_rewards_have_the_stated_noise():
+    env, rewards = gym.make(TASKS["noisy_grid"].env_id), []
+    env.reset(seed=1)
+    for _ in range(1_000):
+        steps = [env.step(MOVES.index((1, 1))) for _ in range(7)]
+        assert [step[0] for step in steps] == [9, 18, 27, 36, 45, 54, 63]
+        assert [step[2] for step in steps] == [False] * 6 + [True]
+        rewards += [step[1] for step in steps]
+        env.reset()
+    assert (np.mean(rewards), np.std(rewards)) == pytest.approx((-1, 4), abs=0.15)
+    along_the_edge = [env.step(MOVES.index((-1, 1))) for _ in range(100)]
+    assert [step[0] for step in along_the_edge] == [*range(1, 8), *[7] * 93]
+    assert [step[3] for step in along_the_edge] == [False] * 99 + [True]
+
+
+@pytest.mark.parametrize(
+    ("half", "peak", "centre", "powers"),
+    [
+        (-2.2, -2, -2, range(-4, 1)),
+        (1.4, 1, 1, range(-1, 4)),
+        (-4.7, -2, -5, range(-7, 0)),
+        (-1.4, -5, -1, range(-6, 2)),
+    ],
+)
+def test_a_grid_is_centred_by_entropy_and_grows_until_its_best_is_inside(
+    monkeypatch, tmp_path, half, peak, centre, powers
+):
+    def run(_study, _method, power, seed):
+        assert seed not in small_study.TEST_SEEDS
+        entropy = 1 / (1 + 10.0 ** (power - half))
+        return SimpleNamespace(area=-abs(power - peak), metrics=pd.DataFrame({"temperature/entropy": {50: entropy}}))
+
+    monkeypatch.setattr(SmallStudy, "run", run)
+    study = SmallStudy(tmp_path, "cartpole")
+    assert study.centre("dqn_states") == centre
+    assert list(study.grid("dqn_states")) == list(powers)
+    assert study.power("dqn_states") == study.power("dqn_shuffled") == peak
+    assert study.power("dqn") is None
+
+
+def test_a_missing_run_is_trained_once_evaluated_and_scored_without_the_noise(monkeypatch, tmp_path):
+    monkeypatch.setitem(TASKS, "noisy_grid", TASKS["noisy_grid"]._replace(steps=1_200))
+    with pytest.raises(NotRun):
+        SmallStudy(tmp_path, "noisy_grid").run("dqn_shuffled", -3, 1)
+    SmallStudy(tmp_path, "noisy_grid", may_train=True).run("dqn_shuffled", -3, 1)
+    run = SmallStudy(tmp_path, "noisy_grid").run("dqn_shuffled", -3, 1)
+    shutil.unpack_archive(tmp_path / "test/noisy_grid/dqn_shuffled,kappa=1e-3/seed_1.zip", tmp_path / "run")
+    assert {"kappa": 1e-3, "shuffle_beta": True, "seed": 1}.items() <= config(tmp_path / "run")["args"].items()
+    lengths = [game["episodic_length"] for game in rows(tmp_path / "run/episodes.csv") if game["global_step"] > 1_080]
+    assert run.score == pytest.approx(-np.mean(lengths))
+    assert [evaluation.games for evaluation in run.evaluations.values()] == [30]
+
+
+def test_double_dqn_is_dqn_only_while_the_two_networks_are_one(tmp_path):
+    double = load_script(small_study.write_double_dqn(tmp_path))
+
+    def weights(script, period):
+        flags = {"kappa": 0, "beta_min": 1e20, "learning_rate": 0.02, "target_network_frequency": period}
+        args = small(tmp_path / f"{script.__name__}_{period}", **flags)
+        return torch.cat([weight.flatten() for weight in torch.load(script.train(args) / "model.pt").values()])
+
+    assert torch.allclose(weights(double, 1), weights(states_sql, 1), atol=1e-6)
+    assert not torch.allclose(weights(double, 1_000), weights(states_sql, 1_000), atol=1e-2)
+
+
+def test_a_lead_is_the_paired_t_interval_on_the_common_scale():
+    ours, theirs = np.random.default_rng(0).normal(200, 30, (2, 10))
+    runs = {"dqn_states": ours, "dqn": theirs}
+    tests = {"cartpole": {method: [SimpleNamespace(area=area) for area in areas] for method, areas in runs.items()}}
+    expected = (ours - theirs).mean() / 500, *stats.ttest_rel(ours / 500, theirs / 500).confidence_interval()
+    assert small_findings.lead(tests, "dqn") == pytest.approx(expected)
+    both = small_findings.lead(tests | {"noisy_grid": tests["cartpole"]}, "dqn")
+    assert both[0] == pytest.approx((ours - theirs).mean() * (1 / 500 + 1 / 93) / 2)
+
+
+def test_the_verdict_needs_every_lead_to_help_and_one_to_hurt():
+    above, across, below, none = (2, 1, 3), (1, -1, 3), (-2, -3, -1), (0, np.nan, np.nan)
+    cases = [above] * 3, [above, above, across], [above, above, none], [above, above, below]
+    assert list(map(small_findings.verdict, cases)) == ["helps", "cannot tell", "cannot tell", "hurts"]
+
+
+def test_a_kept_run_reads_as_the_run_did_with_fewer_metrics(tmp_path):
+    run_dir = states_sql.train(small(tmp_path / "run", total_timesteps=20_000, train_frequency=100, start_e=1, end_e=1))
+    keep(run_dir, tmp_path / "kept", "HEAD")
+    assert np.array_equal(read_run(tmp_path / "kept").returns, read_run(run_dir).returns)
+    assert rows(tmp_path / "kept/metrics.csv") == rows(run_dir / "metrics.csv")[1::2]
+    assert not (tmp_path / "kept/model.pt").exists()
+    with pytest.raises(RunError, match="the run itself"):
+        keep(run_dir, run_dir, "HEAD")
+    with pytest.raises(RunError, match="nothing is not a commit"):
+        keep(run_dir, tmp_path / "other", "nothing")

@@ -8,7 +8,6 @@ mean of Q to its maximum as β grows, and n counts a state's value updates. β s
     python states_sql.py --kappa 0 --beta-min 10           # a fixed β
     python states_sql.py --counter clock --kappa 0.0001    # β linear in time: κ·batch size·updates
     python states_sql.py --shuffle-beta                    # the control: the same β, with no tie to the state
-
 An independent implementation of Algorithm 1 in Dailin Hu's MSc thesis, StaTeS-SQL (UC Irvine, 2022).
 It needs: pip install torch gymnasium numpy tyro pydantic filelock tqdm    # and minatar or wandb, to use them
 """
@@ -48,7 +47,7 @@ class Args:
     total_timesteps: Count = 100_000  # the length of the run
     kappa: Annotated[float, Field(ge=0, le=1e20)] = 0.01  # κ, the growth of β with each counted value update
     beta_min: Annotated[float, Field(ge=1e-10, le=1e20)] = 1e-7  # β for a state that has never been updated
-    shuffle_beta: bool = False  # permute β within each batch
+    shuffle_beta: bool = False  # permute β among each batch's transitions that bootstrap
     counter: Literal["auto", "hash", "clock"] = "auto"  # auto is CTS for binary images, and else hash
     hash_bits: Annotated[int, Field(ge=1, le=1024)] = 16  # for real-valued states: more bits make smaller cells
     learning_rate: Annotated[Share, Field(gt=0)] = 5e-4  # Adam's step size
@@ -186,7 +185,8 @@ def train(args: Args, counter: Any = None) -> Path:
                     beta += args.kappa * counter.pseudo_count(next_obs)  # query s′, whose value the target trusts...
                     counter.update(obs)  # ...and count s, whose value this step updates
                 if args.shuffle_beta:
-                    beta = beta[torch.randperm(args.batch_size)]
+                    (live,) = torch.where(terminal == 0)  # a terminal s′ has a β that no target uses
+                    beta[live] = beta[live][torch.randperm(len(live))]
                 next_q = target(next_obs)
                 td_target = rewards + args.gamma * (1 - terminal) * mellowmax(next_q, beta)
                 q = online(obs).gather(1, actions.long()[:, None]).squeeze(1)

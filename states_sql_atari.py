@@ -580,7 +580,8 @@ def train(args: Args, density: Any = None) -> Path:
                 density.update(batch.obs[:, -1])  # ...and count s, whose value this step updates
                 beta = inverse_temperature(count, args.kappa, args.beta_min)
                 if args.shuffle_beta:
-                    beta = beta[torch.randperm(args.batch_size, device=device)]
+                    (live,) = torch.where(batch.discounts > 0)  # a terminal s′ has a β that no target uses
+                    beta[live] = beta[live][torch.randperm(len(live), device=device)]
                 update = agent.update(batch, beta)
                 errors = update.errors.cpu().numpy()  # waits for the device
                 if not errors.max() < 1e19:  # nan fails too, and float32 cannot square more than this

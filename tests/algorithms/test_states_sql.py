@@ -33,6 +33,14 @@ class Corridor(gym.Env):
         return self.state, 0.5, False, False, {}
 
 
+class ResettingCorridor(Corridor):
+    """The same, but a game's last step shows state 0."""
+
+    def step(self, action):
+        state, reward, terminated, *rest = super().step(action)
+        return 0 if terminated else state, reward, terminated, *rest
+
+
 class Endless(gym.Env):
     """Pays 1 for ever, and writes each state into the same array."""
 
@@ -51,6 +59,7 @@ class Endless(gym.Env):
 
 
 gym.register("Corridor-v0", Corridor)
+gym.register("ResettingCorridor-v0", ResettingCorridor)
 gym.register("Endless-v0", Endless, disable_env_checker=True)
 gym.register("Moving-v0", Endless, disable_env_checker=True, kwargs={"moves": True})
 LEARNING = {"total_timesteps": 1200, "train_frequency": 1, "target_network_frequency": 50, "learning_rate": 5e-3}
@@ -120,6 +129,15 @@ def test_counts_are_queried_on_the_next_state_and_then_updated_on_the_state(shuf
         assert torch.equal(queried, counted + 1) and step - 50 < queried.min() <= queried.max() <= step
     torch.testing.assert_close(torch.stack(betas).sort().values, 1e-7 + torch.arange(8.0).expand(50, 8))
     assert all(torch.equal(beta, beta.sort().values) != shuffle for beta in betas)
+
+
+def test_the_shuffle_never_hands_on_a_terminal_states_beta(tmp_path):
+    class GoalUnseen(FixedCounts):
+        def pseudo_count(self, obs):
+            return obs @ torch.tensor([0.0, 1e6, 1e6])
+
+    args = small(tmp_path, env_id="ResettingCorridor-v0", gamma=0.9, end_e=1.0, shuffle_beta=True, **LEARNING)
+    np.testing.assert_allclose(learned_values(args, torch.eye(3)[:1], GoalUnseen()), [[1.4, 1.4]], atol=0.02)
 
 
 def test_the_clock_gives_the_linear_beta(tmp_path, monkeypatch):

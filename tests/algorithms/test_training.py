@@ -132,6 +132,15 @@ def test_counts_are_queried_on_the_next_state_and_then_updated_on_the_state(shuf
     assert rows(tmp_path / "metrics.csv")[0]["temperature/pseudo_count"] == 350
 
 
+def test_the_shuffle_keeps_the_betas_that_the_targets_use(tmp_path, monkeypatch):
+    updates = spy(monkeypatch, Agent, "update", lambda _, batch, beta: (batch.discounts > 0, beta))
+    train(tiny(states_sql_atari, tmp_path, shuffle_beta=True, n_step=10, max_episode_frames=1000), Recorder())
+    plain, mixed = 1e-7 + torch.arange(8.0), [(live, beta) for live, beta in updates if not live.all()]
+    assert any(not torch.allclose(beta, plain) for _, beta in mixed)
+    for live, beta in mixed:
+        torch.testing.assert_close(beta[live].sort().values, plain[live])
+
+
 def test_both_networks_get_fresh_noise_at_each_update_and_acting_from_the_start(script, tmp_path, monkeypatch):
     def noise(agent, *_):
         return [buffer.clone() for name, buffer in agent.named_buffers() if "noise" in name]

@@ -5,15 +5,17 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from cleanrl_style.cli import require
 from cleanrl_style.report import aggregates
 from cleanrl_style.report.aggregates import Estimate
 from cleanrl_style.report.figures import GREEN, OWN_COLOURS
 from cleanrl_style.report.loading import Result
 from cleanrl_style.report.page import table
-from results.small_study import CONSTANTS, TASKS, NotRun, SmallStudy, at_mid_run, mean_area
+from results.small_study import CONSTANTS, TASKS, NotRun, SmallStudy, at_mid_run, mean_area, read_archive
 
 CONFIDENCE = 0.95
 NAMES = {
@@ -24,7 +26,6 @@ NAMES = {
     "dqn_shuffled": "Shuffled",
     "dqn_states": "StaTeS-SQL",
 }
-CONTROLS = "dqn_shuffled", "dqn_fixed_beta", "dqn_linear_beta"  # those that the verdict rests on
 
 Tests = dict[str, dict[str, list[Result]]]  # by task and method, in the order of the seeds
 
@@ -36,38 +37,43 @@ def finished(folder: Path) -> Tests:
         with suppress(NotRun):
             runs = SmallStudy(folder / "small_tasks", task).test()
             tests[task] = {method: runs[method] for method in NAMES if method in runs}
+    codes = {(run.script, run.code) for runs in tests.values() for seeds in runs.values() for run in seeds}
+    require(len(codes) == len(dict(codes)), "the test runs are from more than one version of states_sql.py")
     return tests
 
 
-def lead(tests: Tests, other: str) -> Estimate:
-    """StaTeS-SQL's area less another method's, seed by seed and on the common scale, as a mean over the tasks."""
-    differences = [
-        np.array([ours.area - theirs.area for ours, theirs in zip(runs["dqn_states"], runs[other], strict=True)])
-        / np.ptp(TASKS[task].scale)
-        for task, runs in tests.items()
-    ]
+def lead(tests: Tests, *others: str) -> Estimate:
+    """StaTeS-SQL's area less each task's best of `others`: seed by seed, on the common scale, over the tasks."""
+    differences = []
+    for task, runs in tests.items():
+        pairs = zip(runs["dqn_states"], max((runs[other] for other in others), key=mean_area), strict=True)
+        differences.append(np.array([ours.area - theirs.area for ours, theirs in pairs]) / np.ptp(TASKS[task].scale))
     return aggregates.estimate(aggregates.mean, differences, CONFIDENCE)
 
 
-def verdict(leads: list[Estimate]) -> str:
-    if all(low > 0 for _, low, _ in leads):
+def verdict(over_shuffle: Estimate, over_even: Estimate) -> str:
+    if over_shuffle[1] > 0 and over_even[1] > 0:
         return "helps"
-    return "hurts" if any(high < 0 for _, _, high in leads) else "cannot tell"
+    return "hurts" if over_shuffle[2] < 0 else "cannot tell"
 
 
 def verdict_table(folder: Path) -> str:
-    tests, others, rows = finished(folder), (*CONTROLS, "dqn"), []
+    tests, rows = finished(folder), []
     groups = {"**All four**": tests} if len(tests) == len(TASKS) else {}
     for title, group in (groups | {TASKS[task].title: {task: runs} for task, runs in tests.items()}).items():
-        leads = [lead(group, other) for other in others]
+        leads = lead(group, "dqn_shuffled"), lead(group, "dqn_fixed_beta", "dqn_linear_beta"), lead(group, "dqn")
         cells = [f"{value:+.3f} ({low:+.3f} to {high:+.3f})" for value, low, high in leads]
-        rows.append([title, verdict(leads[: len(CONTROLS)]), *cells])
-    return table(["Task", "Verdict", *(f"Less {NAMES[other]}" for other in others)], rows)
+        rows.append([title, verdict(*leads[:2]), *cells])
+    return table(["Task", "Verdict", "Lead over shuffled", "Over the better of fixed and linear β", "Over DQN"], rows)
+
+
+def digits(value: float) -> int:
+    return 1 if abs(value) >= 10 else 2
 
 
 def with_margin(values: list[float]) -> str:
-    centre, low, _ = aggregates.mean_interval(np.array(values), CONFIDENCE)
-    return f"{centre:.1f} ± {centre - low:.1f}" if abs(centre) >= 10 else f"{centre:.2f} ± {centre - low:.2f}"
+    centre, low, _ = map(float, aggregates.mean_interval(np.array(values), CONFIDENCE))
+    return f"{centre:.{digits(centre)}f} ± {centre - low:.{digits(centre)}f}"
 
 
 def method_table(folder: Path) -> str:
@@ -92,9 +98,19 @@ def grid_table(folder: Path) -> str:
     for task in finished(folder):
         for method in CONSTANTS:
             grid = SmallStudy(folder / "small_tasks", task).grid(method)
-            areas = ", ".join(f"{mean_area(runs):.1f}" for runs in grid.values())
+            areas = ", ".join(f"{area:.{digits(area)}f}" for area in map(mean_area, grid.values()))
             rows.append([TASKS[task].title, NAMES[method], f"1e{min(grid)} to 1e{max(grid)}", areas])
     return table(["Task", "Method", "β or κ", "Area at each decade"], rows)
+
+
+def every_run(folder: Path) -> pd.DataFrame:
+    """With the pilots, and the runs that only helped to centre a grid."""
+    archives = sorted((folder / "small_tasks").rglob("*.zip"))
+    rows = [
+        (*archive.parts[-4:-1], run.seed, run.area, run.score, at_mid_run(run, "temperature/entropy"))
+        for archive, run in zip(archives, map(read_archive, archives))
+    ]
+    return pd.DataFrame(rows, columns=["stage", "task", "method", "seed", "area", "score", "entropy"])
 
 
 def curves_figure(folder: Path) -> Figure:

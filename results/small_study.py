@@ -28,13 +28,14 @@ class Task(NamedTuple):
     steps: int
     scale: tuple[float, float]  # the returns that are 0 and 1 on the common scale
     tuning_seeds: tuple[int, ...]
+    evaluation_games: int = 30
 
 
 TASKS = {
     "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 200_000, (0, 9), (101, 102)),
     "space_invaders": Task("MinAtar Space Invaders", "MinAtar/SpaceInvaders-v1", 200_000, (0, 33), (101, 102)),
     "cartpole": Task("CartPole", "CartPole-v1", 100_000, (0, 500), (101, 102, 103)),
-    "noisy_grid": Task("Noisy grid", "results.noisy_grid:NoisyGrid-v0", 50_000, (-100, -7), (101, 102, 103)),
+    "noisy_grid": Task("Noisy grid", "results.noisy_grid:NoisyGrid-v0", 50_000, (-100, -7), (101, 102, 103), 300),
 }
 FOLDER = Path(__file__).with_name("small_tasks")
 PILOT_SEED, TEST_SEEDS = 100, range(1, 11)
@@ -64,6 +65,16 @@ def without_noise(run: Result) -> Result:
     return replace(run, games=games, returns=curve)
 
 
+@cache
+def read_archive(archive: Path) -> Result:
+    with tempfile.TemporaryDirectory() as unpacked:
+        shutil.unpack_archive(archive, unpacked)
+        run = read_run(Path(unpacked))
+    if isinstance(run, str):
+        raise RunError(f"{archive} is {run}")
+    return without_noise(run) if run.game == TASKS["noisy_grid"].env_id else run
+
+
 def at_mid_run(run: Result, column: str) -> float:
     """A metric's median from 45% to 55% of the run."""
     return float(run.metrics.loc[46:55, column].median())
@@ -85,7 +96,6 @@ class SmallStudy:
     task: str
     may_train: bool = False
 
-    @cache  # noqa: B019  (a study lives as long as its program)
     def run(self, method: str, power: int | None, seed: int) -> Result:
         name = method if power is None else f"{method},{CONSTANTS[TUNED_AS[method]][0]}=1e{power}"
         archive = self.folder / ("test" if seed in TEST_SEEDS else "tuning") / self.task / name / f"seed_{seed}.zip"
@@ -93,12 +103,7 @@ class SmallStudy:
             if not self.may_train:
                 raise NotRun(f"{archive} has not been run")
             self.train(method, power, seed, archive)
-        with tempfile.TemporaryDirectory() as unpacked:
-            shutil.unpack_archive(archive, unpacked)
-            result = read_run(Path(unpacked))
-        if isinstance(result, str):
-            raise RunError(f"{archive} is {result}")
-        return without_noise(result) if self.task == "noisy_grid" else result
+        return read_archive(archive)
 
     def train(self, method: str, power: int | None, seed: int, archive: Path) -> None:
         task = TASKS[self.task]
@@ -113,7 +118,7 @@ class SmallStudy:
             require(not sweep.sweep(args, flags), f"the run for {archive} failed")
             (run_dir,) = args.runs_dir.glob("*/*/seed_*")
             if seed in TEST_SEEDS:
-                evaluate.evaluate(evaluate.Args(run_dir, script=copy))
+                evaluate.evaluate(evaluate.Args(run_dir, task.evaluation_games, seed=seed, script=copy))
             kept = args.runs_dir / "kept"
             keep(run_dir, kept, "HEAD")
             archive.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """The study on small tasks: its noisy task, its rules for choosing, and its verdicts."""
 
+import itertools
 import shutil
 from types import SimpleNamespace
 
@@ -61,7 +62,7 @@ def test_a_grid_is_centred_by_entropy_and_grows_until_its_best_is_inside(
 
 
 def test_a_missing_run_is_trained_once_evaluated_and_scored_without_the_noise(monkeypatch, tmp_path):
-    monkeypatch.setitem(TASKS, "noisy_grid", TASKS["noisy_grid"]._replace(steps=1_200))
+    monkeypatch.setitem(TASKS, "noisy_grid", TASKS["noisy_grid"]._replace(steps=1_200, evaluation_games=3))
     with pytest.raises(NotRun):
         SmallStudy(tmp_path, "noisy_grid").run("dqn_shuffled", -3, 1)
     SmallStudy(tmp_path, "noisy_grid", may_train=True).run("dqn_shuffled", -3, 1)
@@ -70,7 +71,7 @@ def test_a_missing_run_is_trained_once_evaluated_and_scored_without_the_noise(mo
     assert {"kappa": 1e-3, "shuffle_beta": True, "seed": 1}.items() <= config(tmp_path / "run")["args"].items()
     lengths = [game["episodic_length"] for game in rows(tmp_path / "run/episodes.csv") if game["global_step"] > 1_080]
     assert run.score == pytest.approx(-np.mean(lengths))
-    assert [evaluation.games for evaluation in run.evaluations.values()] == [30]
+    assert [evaluation.games for evaluation in run.evaluations.values()] == [3]
 
 
 def test_double_dqn_is_dqn_only_while_the_two_networks_are_one(tmp_path):
@@ -95,10 +96,21 @@ def test_a_lead_is_the_paired_t_interval_on_the_common_scale():
     assert both[0] == pytest.approx((ours - theirs).mean() * (1 / 500 + 1 / 93) / 2)
 
 
-def test_the_verdict_needs_every_lead_to_help_and_one_to_hurt():
+def test_a_lead_is_over_each_tasks_own_best_rival():
+    def runs(ours, fixed, linear):
+        areas = {"dqn_states": ours, "fixed": fixed, "linear": linear}
+        return {method: [SimpleNamespace(area=area)] * 2 for method, area in areas.items()}
+
+    tests = {"breakout": runs(5, 5.9, 0), "cartpole": runs(200, 0, 250)}
+    assert small_findings.lead(tests, "fixed", "linear")[0] == pytest.approx(-0.1)
+
+
+def test_helping_takes_both_leads_and_hurting_a_loss_to_the_shuffle():
     above, across, below, none = (2, 1, 3), (1, -1, 3), (-2, -3, -1), (0, np.nan, np.nan)
-    cases = [above] * 3, [above, above, across], [above, above, none], [above, above, below]
-    assert list(map(small_findings.verdict, cases)) == ["helps", "cannot tell", "cannot tell", "hurts"]
+    verdicts = {(above, above): "helps", (below, above): "hurts", (below, below): "hurts"}
+    for leads in itertools.product([above, across, below, none], [above, below]):
+        assert small_findings.verdict(*leads) == verdicts.get(leads, "cannot tell")
+    assert small_findings.verdict(above, across) == "cannot tell"
 
 
 def test_a_kept_run_reads_as_the_run_did_with_fewer_metrics(tmp_path):

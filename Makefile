@@ -10,7 +10,7 @@ unexport ARGS
 train: .venv/installed
 	$(BIN)/python -m cleanrl_style.quickstart $(value ARGS)
 
-# The Atari tables and figures of the README and docs/results.md, from results/.
+# The tables and figures of the README and docs/results.md, from results/.
 results: .venv/installed
 	$(BIN)/python -m results.rebuild
 

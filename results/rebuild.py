@@ -4,6 +4,7 @@ A table goes below the line <!-- table: NAME --> of a page, in place of the one 
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,15 @@ from cleanrl_style.report.loading import Result, load_results
 from cleanrl_style.report.page import table
 from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
+from results import small_findings
+from results.choices import choices_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = "README.md", "docs/results.md", "docs/method.md", "docs/report.md"
 
 
-def runs(folder: Path) -> list[Result]:
-    results, left_out = load_results(folder, mix_code=True)
+def runs(folder: Path, unfinished: bool = False) -> list[Result]:
+    results, left_out = load_results(folder, unfinished, mix_code=True)
     require(not left_out, " ".join(left_out))
     return results
 
@@ -77,6 +80,17 @@ def play_table(folder: Path) -> str:
     return table(["Game", "Steps", "Choices", "Seed", "Score", "Mean of the curve"], rows)
 
 
+def breakout_table(folder: Path) -> str:
+    """A run that is under way has the last point of its curve as its score."""
+    study, rows = Study(runs(folder / "breakout", unfinished=True)), []
+    for run in study.results:
+        thesis = study.thesis_score(run.game, run.method).item()
+        steps, score = run.steps[run.reached][-1], run.returns[run.reached][-1]
+        ours = f"{steps:,}", f"{score:.1f}", evaluated(run) if run.finished else "unfinished"
+        rows.append([run.method.label(), *ours, "none" if np.isnan(thesis) else f"{thesis:g}"])
+    return table(["Method", "Steps", "Ours: training", "Ours: evaluation", "Thesis: mean of 5 runs"], rows)
+
+
 def format_1_table(folder: Path) -> str:
     study, rows = Study(runs(folder / "format_1")), []
     for run in study.results:
@@ -110,8 +124,20 @@ def coverage_table(folder: Path) -> str:
     return table(["Scores", "Games", *(f"{seeds} seeds" for seeds in held.columns)], rows)
 
 
-TABLES = {"quick": quick_table, "probe": probe_table, "play": play_table, "format_1": format_1_table}
-TABLES |= {"data_efficient": data_efficient_table, "coverage": coverage_table, "other_tasks": other_tasks_table}
+TABLES: dict[str, Callable[[Path], str]] = {
+    "verdicts": small_findings.verdict_table,
+    "small_methods": small_findings.method_table,
+    "small_grids": small_findings.grid_table,
+    "quick": quick_table,
+    "probe": probe_table,
+    "play": play_table,
+    "choices": lambda folder: choices_table(runs(folder / "open_choices")),
+    "breakout": breakout_table,
+    "format_1": format_1_table,
+    "data_efficient": data_efficient_table,
+    "coverage": coverage_table,
+    "other_tasks": other_tasks_table,
+}
 
 
 def with_tables(page: str, folder: Path) -> str:
@@ -146,6 +172,10 @@ def rebuild(root: Path = ROOT) -> None:
     for page in (root / name for name in PAGES):
         page.write_text(with_tables(page.read_text("utf-8"), root / "results"), "utf-8")
     quick_figure(root / "results").savefig(root / "docs/figures/quick.png", dpi=120)
+    small_findings.curves_figure(root / "results").savefig(root / "docs/figures/small_tasks.png", dpi=120)
+    small_findings.every_run(root / "results").to_csv(
+        root / "results/small_tasks/runs.csv", float_format="%.4g", index=False
+    )
 
 
 if __name__ == "__main__":

@@ -4,11 +4,13 @@ import re
 import shutil
 from statistics import mean
 
+import numpy as np
 import pytest
 from support import ROOT, config, rows
 
 from cleanrl_style.runs import RunError
 from results import rebuild
+from results.choices import effects
 
 RUNS = sorted(path.parent for path in (ROOT / "results").rglob("config.json"))
 TEXT = "".join((ROOT / page).read_text("utf-8") for page in rebuild.PAGES)
@@ -22,20 +24,24 @@ def copy(tmp_path):
     return tmp_path
 
 
-def test_rebuilding_from_nothing_gives_the_pages_as_they_are_and_the_figure(copy):
-    (copy / "docs/figures/quick.png").unlink()
+def test_rebuilding_from_nothing_gives_the_pages_as_they_are_and_the_figures(copy):
+    made = "docs/figures/quick.png", "docs/figures/small_tasks.png", "results/small_tasks/runs.csv"
+    for name in made:
+        (copy / name).unlink()
     for page in (copy / name for name in rebuild.PAGES):
         page.write_text(re.sub(r"(-->\n\n)(\|.*\n)+", r"\1| stale |\n", page.read_text("utf-8")), "utf-8")
     rebuild.rebuild(copy)
     assert "".join((copy / page).read_text("utf-8") for page in rebuild.PAGES) == TEXT
     assert set(re.findall(r"<!-- table: (\w+)", TEXT)) == rebuild.TABLES.keys()
-    assert (copy / "docs/figures/quick.png").read_bytes().startswith(b"\x89PNG")
+    assert all((copy / name).read_bytes().startswith(b"\x89PNG") for name in made[:2])
+    assert (copy / made[2]).read_text() == (ROOT / made[2]).read_text()
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: "/".join(run.parts[-3:]))
 def test_each_run_has_its_commit_and_its_score_is_in_a_table(run):
-    total = config(run)["args"]["total_timesteps"]
-    score = mean(game["episodic_return"] for game in rows(run / "episodes.csv") if game["global_step"] > 0.9 * total)
+    total, games = config(run)["args"]["total_timesteps"], rows(run / "episodes.csv")
+    end = total if config(run)["finished"] else games[-1]["global_step"] // (total / 100) * (total / 100)
+    score = mean(game["episodic_return"] for game in games if end - total / 10 < game["global_step"] <= end)
     assert re.search(rf"\| ({score:.1f}|{score:,.1f}) ", TEXT) or "tuning" in run.parts
     assert re.fullmatch(r"[0-9a-f]{40}\n", (run / "commit.txt").read_text())
 
@@ -46,6 +52,12 @@ def test_a_finished_run_that_lacks_a_file_stops_the_rebuild(copy, name):
     (run / name).unlink()
     with pytest.raises(RunError, match=re.escape(str(run))):
         rebuild.data_efficient_table(copy / "results")
+
+
+def test_an_effect_in_a_balanced_design_is_a_difference_of_means():
+    changed = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    effect, error = effects(changed, np.array([1.0, 2.0, 4.0, 9.0]))  # the residuals are ±1, with one degree of freedom
+    assert [*effect, *error] == pytest.approx([6.5 - 1.5, 5.5 - 2.5, 2, 2])
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -1,0 +1,35 @@
+"""The effects of the other choices that the thesis leaves open: part 3 of defaults/PLAN.md."""
+
+import numpy as np
+
+from cleanrl_style.report.loading import Result
+from cleanrl_style.report.page import table
+
+CHOICES = {  # as the report names each change, and as a flag
+    "target_network_frequency=125": "`--target-network-frequency 125`",
+    "noisy_epsilon=True": "`--noisy-epsilon`",
+    "prioritized_replay_alpha=0.25": "`--prioritized-replay-alpha 0.25`",
+    "prioritized_replay_beta=1": "`--prioritized-replay-beta 1`",
+}
+
+
+def effects(changed: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What each change adds, by least squares, and its standard error. [runs, choices], [runs] → [choices] twice."""
+    design = np.column_stack([np.ones(len(areas)), changed])
+    fit, (squares,), rank, _ = np.linalg.lstsq(design, areas)
+    variances = squares / (len(areas) - rank) * np.linalg.inv(design.T @ design).diagonal()
+    return fit[1:], np.sqrt(variances[1:])
+
+
+def choices_table(runs: list[Result]) -> str:
+    runs = sorted(runs, key=lambda run: run.seed)
+    changed = np.array([[choice in run.method.changes for choice in CHOICES] for run in runs])
+    rows = [
+        [name, *np.where(column, "×", ""), f"{effect:+.2f} ± {error:.2f}"]
+        for name, column, effect, error in zip(
+            CHOICES.values(), changed.T, *effects(changed, np.array([run.area for run in runs]))
+        )
+    ]
+    rows.append(["Mean of the curve", *(f"{run.area:.2f}" for run in runs), ""])
+    rows.append(["Score", *(f"{run.score:.1f}" for run in runs), ""])
+    return table(["Seed", *(str(run.seed) for run in runs), "Effect on the mean"], rows)

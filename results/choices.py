@@ -5,12 +5,12 @@ import numpy as np
 from cleanrl_style.report.loading import Result
 from cleanrl_style.report.page import table
 
-CHOICES = {  # as the report names each change, and as a flag
-    "target_network_frequency=125": "`--target-network-frequency 125`",
-    "noisy_epsilon=True": "`--noisy-epsilon`",
-    "prioritized_replay_alpha=0.25": "`--prioritized-replay-alpha 0.25`",
-    "prioritized_replay_beta=1": "`--prioritized-replay-beta 1`",
-}
+CHOICES = (  # as the report names each change
+    "target_network_frequency=125",
+    "noisy_epsilon=True",
+    "prioritized_replay_alpha=0.25",
+    "prioritized_replay_beta=1",
+)
 
 
 def effects(changed: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -24,11 +24,10 @@ def effects(changed: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndar
 def choices_table(runs: list[Result]) -> str:
     runs = sorted(runs, key=lambda run: run.seed)
     changed = np.array([[choice in run.method.changes for choice in CHOICES] for run in runs])
+    added, errors = effects(changed, np.array([run.area for run in runs]))
     rows = [
-        [name, *np.where(column, "×", ""), f"{effect:+.2f} ± {error:.2f}"]
-        for name, column, effect, error in zip(
-            CHOICES.values(), changed.T, *effects(changed, np.array([run.area for run in runs]))
-        )
+        [choice, *np.where(column, "×", ""), f"{effect:+.2f} ± {error:.2f}"]
+        for choice, column, effect, error in zip(CHOICES, changed.T, added, errors)
     ]
     rows.append(["Mean of the curve", *(f"{run.area:.2f}" for run in runs), ""])
     rows.append(["Score", *(f"{run.score:.1f}" for run in runs), ""])

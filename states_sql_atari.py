@@ -992,11 +992,8 @@ def main() -> None:
         sys.exit(f"error: {error}".splitlines()[0])
     except (MemoryError, RuntimeError) as error:
         if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
-            sys.exit(
-                f"error: --compile failed, so try without it: {getattr(error, 'inner_exception', error)}".splitlines()[
-                    0
-                ]
-            )
+            cause = getattr(error, "inner_exception", error)
+            sys.exit(f"error: --compile failed, so try without it: {cause}".splitlines()[0])
         if isinstance(error, RuntimeError) and "alloc" not in str(error):
             raise  # a fault in the code, which needs its traceback
         sizes = [name for name in vars(args) if name.endswith(("size", "levels", "channels", "units", "atoms"))]

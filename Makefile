@@ -4,11 +4,18 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 unexport ARGS
 
-.PHONY: train results test test-slow test-install test-slurm gpu-check
+.PHONY: train play results test test-slow test-install test-slurm gpu-check
 
 # About ten minutes on two cores. Flags in ARGS come last, so they win.
 train: .venv/installed
 	$(BIN)/python -m cleanrl_style.quickstart $(value ARGS)
+
+# One game of the agent that comes with the repository.
+play: breakout.webm
+	@echo "Open $< in a browser or a video player."
+
+breakout.webm: | .venv/installed
+	$(BIN)/python -m cleanrl_style.evaluate trained/breakout --episodes 1 --video $@
 
 # The tables and figures of the README and docs/results.md, from results/.
 results: .venv/installed

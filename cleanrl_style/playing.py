@@ -26,6 +26,9 @@ from cleanrl_style.runs import (
     task_name,
 )
 
+SHIPPED_CODE = "623c18f1527f02a8ca9ae5ae79e1afb2202048bcaa7d252a0328d0cc012a5738"  # behind trained/breakout
+PLAYS_AS_TODAY = RELEASED_CODE | {SHIPPED_CODE}  # earlier scripts with the network and the game of today's
+
 
 class Step(NamedTuple):
     obs: np.ndarray  # the state before the action
@@ -48,7 +51,7 @@ class Player:
         if not (script or config["algorithm"] in SCRIPTS):
             raise RunError(f"{run_dir} was trained by {config['script']}: name that file with --script")
         self.script = load_script(script) if script else SCRIPTS[config["algorithm"]]
-        same_code = {code_hash(self.script)} | (RELEASED_CODE if self.script in SCRIPTS.values() else set())
+        same_code = {code_hash(self.script)} | (PLAYS_AS_TODAY if self.script in SCRIPTS.values() else set())
         self.other_code = not set(config["script_hashes"][-1:]) <= same_code
         if self.other_code:
             advice = "If that changes the network or the game, name the file that trained it with --script"

@@ -44,20 +44,6 @@ def quick_table(folder: Path) -> str:
     return table(["Seed", f"Last {LAST_GAMES} games", "Last tenth", "Evaluation"], rows)
 
 
-def other_tasks_table(folder: Path) -> str:
-    rows = [
-        [
-            run.game,
-            run.method.base,
-            str(run.seed),
-            f"{run.games['episodic_return'][-20:].mean():.1f}",
-            f"{run.score:.1f}",
-        ]
-        for run in runs(folder / "other_tasks")
-    ]
-    return table(["Task", "Method", "Seed", "Last 20 games", "Last tenth"], rows)
-
-
 def probe_table(folder: Path) -> str:
     rows = [
         [
@@ -89,15 +75,6 @@ def breakout_table(folder: Path) -> str:
         ours = f"{steps:,}", f"{score:.1f}", evaluated(run) if run.finished else "unfinished"
         rows.append([run.method.label(), *ours, "none" if np.isnan(thesis) else f"{thesis:g}"])
     return table(["Method", "Steps", "Ours: training", "Ours: evaluation", "Thesis: mean of 5 runs"], rows)
-
-
-def format_1_table(folder: Path) -> str:
-    study, rows = Study(runs(folder / "format_1")), []
-    for run in study.results:
-        thesis = study.thesis_score(run.game, run.method).item()
-        cells = f"{run.score:.1f}", evaluated(run), "none" if np.isnan(thesis) else f"{thesis:g}"
-        rows.append([study.names[run.method.label()], *cells])
-    return table(["Method", "Ours: training", "Ours: evaluation", "Thesis: mean of 5 runs"], rows)
 
 
 def data_efficient_table(folder: Path) -> str:
@@ -133,10 +110,8 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "play": play_table,
     "choices": lambda folder: choices_table(runs(folder / "open_choices")),
     "breakout": breakout_table,
-    "format_1": format_1_table,
     "data_efficient": data_efficient_table,
     "coverage": coverage_table,
-    "other_tasks": other_tasks_table,
 }
 
 
@@ -145,37 +120,44 @@ def with_tables(page: str, folder: Path) -> str:
     return re.sub(marked, lambda found: f"{found[1]}{TABLES[found[2]](folder)}\n\n", page)
 
 
-def quick_figure(folder: Path) -> Figure:
-    """Each seed's return, with the report's curves of β and the entropy beside it."""
-    study = Study(runs(folder / "quick/test"))
+def breakout_figure(study: Study, title: str) -> Figure:
+    """The report's curves of the return, β and the entropy, side by side. Thin lines are single seeds."""
     made, figure = tables.make_tables(study), Figure(figsize=(10, 3.1), layout="constrained")
     returns, beta, entropy = figure.subplots(1, 3, sharex=True)
-    for ax, name, columns, title in (
-        (returns, "learning_curves", ("score",), f"Breakout: {len(study.results)} seeds, and their mean"),
+    for ax, name, columns, heading in (
+        (returns, "learning_curves", ("score",), title),
         (beta, "beta", ("beta_p50", "beta_p10", "beta_p90"), "β: median, and 10th to 90th percentile"),
         (entropy, "entropy", ("entropy",), "Entropy of π (1: mean Q, 0: max Q)"),
     ):
         figures.draw_curves(ax, study, made[name], columns)
-        ax.set_title(title, fontsize=10)
+        ax.set_title(heading, fontsize=10)
         ax.set_xlabel("agent steps")
-    for run in study.results:
-        returns.plot(run.steps, run.returns, color=figures.RED, linewidth=0.5, alpha=0.6)
-    random = returns.axhline(baselines()["breakout"][0], color="grey", linestyle=":", linewidth=1)
-    returns.legend([random], ["random play"], frameon=False, fontsize=9)
+    for label, style in figures.styles(study).items():
+        returns.plot([], [], label=label, **style)
+        for run in (run for run in study.results if run.method.label() == label):
+            returns.plot(run.steps[run.reached], run.returns[run.reached], linewidth=0.5, alpha=0.6, **style)
+    returns.axhline(baselines()["breakout"][0], color="grey", linestyle=":", linewidth=1, label="random play")
+    returns.legend(frameon=False, fontsize=9)
     returns.set(ylim=(0, None), ylabel="points a game")
     beta.set(yscale="log", ylabel="inverse temperature β")
     entropy.set(ylim=(-0.03, 1.03), ylabel="entropy / log|A|")
     return figure
 
 
+FIGURES: dict[str, Callable[[Path], Figure]] = {
+    "small_tasks": small_findings.curves_figure,
+    "breakout": lambda folder: breakout_figure(Study(runs(folder / "breakout", unfinished=True)), "Breakout: one seed"),
+    "quick": lambda folder: breakout_figure(Study(runs(folder / "quick/test")), "Breakout: each seed, and their mean"),
+}
+
+
 def rebuild(root: Path = ROOT) -> None:
+    folder = root / "results"
     for page in (root / name for name in PAGES):
-        page.write_text(with_tables(page.read_text("utf-8"), root / "results"), "utf-8")
-    quick_figure(root / "results").savefig(root / "docs/figures/quick.png", dpi=120)
-    small_findings.curves_figure(root / "results").savefig(root / "docs/figures/small_tasks.png", dpi=120)
-    small_findings.every_run(root / "results").to_csv(
-        root / "results/small_tasks/runs.csv", float_format="%.4g", index=False
-    )
+        page.write_text(with_tables(page.read_text("utf-8"), folder), "utf-8")
+    for name, draw in FIGURES.items():
+        draw(folder).savefig(root / f"docs/figures/{name}.png", dpi=120)
+    small_findings.every_run(folder).to_csv(folder / "small_tasks/runs.csv", float_format="%.4g", index=False)
 
 
 if __name__ == "__main__":

@@ -25,16 +25,16 @@ def copy(tmp_path):
 
 
 def test_rebuilding_from_nothing_gives_the_pages_as_they_are_and_the_figures(copy):
-    made = "docs/figures/quick.png", "docs/figures/small_tasks.png", "results/small_tasks/runs.csv"
-    for name in made:
+    pictures, listing = [f"docs/figures/{name}.png" for name in rebuild.FIGURES], "results/small_tasks/runs.csv"
+    for name in *pictures, listing:
         (copy / name).unlink()
     for page in (copy / name for name in rebuild.PAGES):
         page.write_text(re.sub(r"(-->\n\n)(\|.*\n)+", r"\1| stale |\n", page.read_text("utf-8")), "utf-8")
     rebuild.rebuild(copy)
     assert "".join((copy / page).read_text("utf-8") for page in rebuild.PAGES) == TEXT
     assert set(re.findall(r"<!-- table: (\w+)", TEXT)) == rebuild.TABLES.keys()
-    assert all((copy / name).read_bytes().startswith(b"\x89PNG") for name in made[:2])
-    assert (copy / made[2]).read_text() == (ROOT / made[2]).read_text()
+    assert all((copy / name).read_bytes().startswith(b"\x89PNG") for name in pictures)
+    assert (copy / listing).read_text() == (ROOT / listing).read_text()
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: "/".join(run.parts[-3:]))

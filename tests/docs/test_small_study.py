@@ -123,3 +123,32 @@ def test_a_kept_run_reads_as_the_run_did_with_fewer_metrics(tmp_path):
         keep(run_dir, run_dir, "HEAD")
     with pytest.raises(RunError, match="nothing is not a commit"):
         keep(run_dir, tmp_path / "other", "nothing")
+
+
+def made_up(seed, power=0, code="one"):
+    """A run whose area is 20 + seed at 1e0, and 10 less for each decade from there."""
+    columns = {"entropy": 1 / (1 + 10.0**power), "beta_p10": 2, "beta_p90": 30}
+    metrics = pd.DataFrame({f"temperature/{name}": {10: 0, 50: value} for name, value in columns.items()})
+    evaluations = {"": SimpleNamespace(q_bias=-seed / 10)}
+    fields = {"area": 20 + seed - 10 * abs(power), "score": 2 * seed, "script": "states_sql.py", "code": (code,)}
+    return SimpleNamespace(metrics=metrics, evaluations=evaluations, **fields)
+
+
+def cells(table):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+
+
+def test_the_tables_of_methods_and_grids_have_the_runs_means(monkeypatch, tmp_path):
+    monkeypatch.setattr(SmallStudy, "run", lambda _study, _method, power, seed: made_up(seed, power or 0))
+    methods, grids = cells(small_findings.method_table(tmp_path)), cells(small_findings.grid_table(tmp_path))
+    measures = ["25.5 ± 2.2", "11.0 ± 4.3", "-0.55 ± 0.22"]  # for 1 to 10, t · s / √10 = 2.262 · 3.028 / 3.162 = 2.17
+    assert ["CartPole", "DQN", "", *measures, "", ""] in methods
+    assert ["CartPole", "Shuffled", "1e0", *measures, "0.50", "2 to 30"] in methods
+    assert ["CartPole", "Linear β", "1e-2 to 1e2", "102.0, 112.0, 122.0, 112.0, 102.0"] in grids
+    assert (len(methods), len(grids)) == (4 * 5 + 1, 4 * 3)
+
+
+def test_test_runs_from_two_versions_of_the_script_are_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(SmallStudy, "run", lambda study, _method, power, seed: made_up(seed, power or 0, study.task))
+    with pytest.raises(RunError, match="more than one version"):
+        small_findings.finished(tmp_path)

@@ -1,5 +1,6 @@
 """What the commands share on the command line."""
 
+import signal
 import sys
 from collections.abc import Callable
 
@@ -18,7 +19,8 @@ def require(holds: object, message: str) -> None:
 
 
 def run_command(main: Callable[[], None]) -> None:
-    """Run `main`, showing a fault that the user can mend as one line."""
+    """Run `main`, showing a fault that the user can mend as one line. SIGTERM stops it as Ctrl-C does."""
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the runs that it started would go on
     try:
         main()
     except (RunError, OSError) as error:
@@ -29,3 +31,5 @@ def run_command(main: Callable[[], None]) -> None:
         sys.exit(f"error: {str(error) or 'out of memory'}".splitlines()[0])
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, handler)

@@ -3,7 +3,6 @@
 python -m cleanrl_style.quickstart --env-id boxing --kappa 0.1    # any flag of states_sql_atari.py
 """
 
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +46,6 @@ def record_clip(run_dir: Path, path: Path, cuda: bool) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     algorithm, settings = PRESETS["states_sql_quick"]
     script = SCRIPTS[algorithm]
     args = tyro.cli(script.Args, default=script.Args(**settings))

@@ -5,7 +5,6 @@ python -m cleanrl_style.sweep --games breakout --methods states_sql --vary kappa
 python -m cleanrl_style.sweep --slurm --partition gpu --gpus 1
 """
 
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -132,7 +131,6 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
 def main() -> None:
     own, flags = split_flags(sys.argv[1:])
     args = tyro.cli(Args, args=own)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(1 if sweep(args, flags) else 0)
     except KeyboardInterrupt:

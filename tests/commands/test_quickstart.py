@@ -15,7 +15,6 @@ def command(tmp_path, monkeypatch, capsys):
     def run(**changes):
         flags = tiny_flags(states_sql_atari, run_dir=tmp_path, **changes)
         monkeypatch.setattr(sys, "argv", ["quickstart", *flags])
-        monkeypatch.setattr(quickstart.signal, "signal", lambda *_: None)
         monkeypatch.setattr(video, "CLIP_STEPS", 20)
         quickstart.main()
         return capsys.readouterr().out.splitlines()[-1]

@@ -1,6 +1,5 @@
 import json
 import shlex
-import signal
 import subprocess
 import sys
 import time
@@ -153,7 +152,6 @@ def test_an_edited_copy_runs_with_its_own_flag_and_cts_and_another_edit_is_notic
     Path("cts.py").write_text((ROOT / "cts.py").read_text() + "print('my own CTS')\n")
     own, flags = "--games pong --seeds 1 --script 'my agent.py' --vary mine=ReLU", f"-- {TINY} --density-size 4"
     monkeypatch.setattr(sys, "argv", ["sweep", *shlex.split(f"{own} {flags}")])
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit, match="0"):
         sweep.main()
     (log,) = Path("runs").rglob("log.txt")
@@ -197,7 +195,6 @@ def test_a_failure_shows_in_the_exit_status(monkeypatch):
     Path("runs").mkdir()
     Path("runs/pong").write_text("a file in the way")
     monkeypatch.setattr(sys, "argv", ["sweep", "--games", "pong", "--seeds", "1"])
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit, match="1"):
         sweep.main()
 

@@ -122,7 +122,7 @@ def with_tables(page: str, folder: Path) -> str:
 
 def breakout_figure(study: Study, title: str) -> Figure:
     """The report's curves of the return, β and the entropy, side by side. Thin lines are single seeds."""
-    made, figure = tables.make_tables(study), Figure(figsize=(10, 3.1), layout="constrained")
+    made, figure = tables.make_tables(study), Figure(figsize=(10, 3.3), layout="constrained")
     returns, beta, entropy = figure.subplots(1, 3, sharex=True)
     for ax, name, columns, heading in (
         (returns, "learning_curves", ("score",), title),
@@ -137,7 +137,7 @@ def breakout_figure(study: Study, title: str) -> Figure:
         for run in (run for run in study.results if run.method.label() == label):
             returns.plot(run.steps[run.reached], run.returns[run.reached], linewidth=0.5, alpha=0.6, **style)
     returns.axhline(baselines()["breakout"][0], color="grey", linestyle=":", linewidth=1, label="random play")
-    returns.legend(frameon=False, fontsize=9)
+    figure.legend(*returns.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False, fontsize=9)
     returns.set(ylim=(0, None), ylabel="points a game")
     beta.set(yscale="log", ylabel="inverse temperature β")
     entropy.set(ylim=(-0.03, 1.03), ylabel="entropy / log|A|")

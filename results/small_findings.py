@@ -42,28 +42,36 @@ def finished(folder: Path) -> Tests:
     return tests
 
 
+def gaps(ours: list[Result], theirs: list[Result], scale: tuple[float, float]) -> np.ndarray:
+    """Our area less theirs, seed by seed, as a share of `scale`."""
+    return np.array([one.area - other.area for one, other in zip(ours, theirs, strict=True)]) / np.ptp(scale)
+
+
 def lead(tests: Tests, *others: str) -> Estimate:
     """StaTeS-SQL's area less each task's best of `others`: seed by seed, on the common scale, over the tasks."""
-    differences = []
-    for task, runs in tests.items():
-        pairs = zip(runs["dqn_states"], max((runs[other] for other in others), key=mean_area), strict=True)
-        differences.append(np.array([ours.area - theirs.area for ours, theirs in pairs]) / np.ptp(TASKS[task].scale))
+    differences = [
+        gaps(runs["dqn_states"], max((runs[other] for other in others), key=mean_area), TASKS[task].scale)
+        for task, runs in tests.items()
+    ]
     return aggregates.estimate(aggregates.mean, differences, CONFIDENCE)
 
 
-def verdict(over_shuffle: Estimate, over_even: Estimate) -> str:
-    if over_shuffle[1] > 0 and over_even[1] > 0:
+def verdict(over_shuffle: Estimate, *over_other_controls: Estimate) -> str:
+    if all(low > 0 for _, low, _ in (over_shuffle, *over_other_controls)):
         return "helps"
     return "hurts" if over_shuffle[2] < 0 else "cannot tell"
 
 
+def with_interval(estimate: Estimate) -> str:
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(*estimate)
+
+
 def verdict_table(folder: Path) -> str:
     tests, rows = finished(folder), []
-    groups = {"**All four**": tests} if len(tests) == len(TASKS) else {}
+    groups = {"All four": tests} if len(tests) == len(TASKS) else {}
     for title, group in (groups | {TASKS[task].title: {task: runs} for task, runs in tests.items()}).items():
         leads = lead(group, "dqn_shuffled"), lead(group, "dqn_fixed_beta", "dqn_linear_beta"), lead(group, "dqn")
-        cells = [f"{value:+.3f} ({low:+.3f} to {high:+.3f})" for value, low, high in leads]
-        rows.append([title, verdict(*leads[:2]), *cells])
+        rows.append([title, verdict(*leads[:2]), *map(with_interval, leads)])
     return table(["Task", "Verdict", "Lead over shuffled", "Over the better of fixed and linear β", "Over DQN"], rows)
 
 
@@ -76,6 +84,15 @@ def with_margin(values: list[float]) -> str:
     return f"{centre:.{digits(centre)}f} ± {centre - low:.{digits(centre)}f}"
 
 
+def softness(runs: list[Result]) -> list[str]:
+    """The entropy, and β's 10th to 90th percentile in a batch: medians at mid-run."""
+    entropy, low, high = (
+        np.median([at_mid_run(run, f"temperature/{column}") for run in runs])
+        for column in ("entropy", "beta_p10", "beta_p90")
+    )
+    return [f"{entropy:.2f}", f"{low:.2g} to {high:.2g}"]
+
+
 def method_table(folder: Path) -> str:
     rows = []
     for task, tests in finished(folder).items():
@@ -83,13 +100,8 @@ def method_table(folder: Path) -> str:
             power = SmallStudy(folder / "small_tasks", task).power(method)
             biases = [evaluation.q_bias for run in runs for evaluation in run.evaluations.values()]
             measures = [run.area for run in runs], [run.score for run in runs], biases
-            entropy, low, high = (
-                np.median([at_mid_run(run, f"temperature/{column}") for run in runs])
-                for column in ("entropy", "beta_p10", "beta_p90")
-            )
-            softness = ["", ""] if power is None else [f"{entropy:.2f}", f"{low:.2g} to {high:.2g}"]
-            constant = "" if power is None else f"1e{power}"
-            rows.append([TASKS[task].title, NAMES[method], constant, *map(with_margin, measures), *softness])
+            constant, soft = ("", ["", ""]) if power is None else (f"1e{power}", softness(runs))
+            rows.append([TASKS[task].title, NAMES[method], constant, *map(with_margin, measures), *soft])
     return table(["Task", "Method", "β or κ", "Area", "Final score", "Bias of Q", "Entropy", "β in a batch"], rows)
 
 

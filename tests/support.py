@@ -72,6 +72,10 @@ def rows(path):
     ]
 
 
+def cells(table):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+
+
 def config(run_dir):
     return json.loads((run_dir / "config.json").read_text())
 

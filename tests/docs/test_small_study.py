@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
-from support import config, rows, small
+from support import cells, config, rows, small
 
 import states_sql
 from cleanrl_style.report.loading import read_run
@@ -132,10 +132,6 @@ def made_up(seed, power=0, code="one"):
     evaluations = {"": SimpleNamespace(q_bias=-seed / 10)}
     fields = {"area": 20 + seed - 10 * abs(power), "score": 2 * seed, "script": "states_sql.py", "code": (code,)}
     return SimpleNamespace(metrics=metrics, evaluations=evaluations, **fields)
-
-
-def cells(table):
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
 
 
 def test_the_tables_of_methods_and_grids_have_the_runs_means(monkeypatch, tmp_path):

@@ -1,0 +1,57 @@
+"""The tables of quick_games/PLAN.md. A game has a verdict once all its runs are there."""
+
+from cleanrl_style.cli import require
+from cleanrl_style.report import aggregates
+from cleanrl_style.report.aggregates import Estimate
+from cleanrl_style.report.loading import Result
+from cleanrl_style.report.page import table
+from cleanrl_style.runs import baselines
+from results.small_findings import CONFIDENCE, Tests, gaps, softness, verdict, with_interval
+from results.small_study import mean_area
+
+GAMES = {"breakout": "Breakout", "boxing": "Boxing", "crazy_climber": "Crazy Climber"}
+NAMES = {
+    "rainbow_quick": "Rainbow",
+    "states_sql_quick (shuffle_beta=True)": "Shuffled",
+    "states_sql_quick": "StaTeS-SQL",
+}
+SEEDS = 4, 5, 6
+
+
+def arranged(runs: list[Result]) -> Tests:
+    tests: Tests = {game: {name: [] for name in NAMES.values()} for game in GAMES}
+    for run in sorted(runs, key=lambda run: run.seed):
+        label = run.method.label()
+        require(run.game in GAMES and label in NAMES and run.seed in SEEDS, f"{run.directory} is not in the plan")
+        tests[run.game][NAMES[label]].append(run)
+    return tests
+
+
+def lead(tests: Tests, other: str) -> Estimate:
+    """StaTeS-SQL's human-normalised area less `other`'s: seed by seed, over the games."""
+    differences = [gaps(runs["StaTeS-SQL"], runs[other], baselines()[game]) for game, runs in tests.items()]
+    return aggregates.estimate(aggregates.mean, differences, CONFIDENCE)
+
+
+def verdict_table(runs: list[Result]) -> str:
+    whole = {
+        game: methods
+        for game, methods in arranged(runs).items()
+        if all(len(seeds) == len(SEEDS) for seeds in methods.values())
+    }
+    groups, rows = {"All three": whole} if len(whole) == len(GAMES) else {}, []
+    for title, group in (groups | {GAMES[game]: {game: methods} for game, methods in whole.items()}).items():
+        leads = lead(group, "Shuffled"), lead(group, "Rainbow")
+        rows.append([title, verdict(leads[0]), *map(with_interval, leads)])
+    return table(["Game", "Verdict", "Lead over shuffled", "Over Rainbow"], rows)
+
+
+def method_table(runs: list[Result]) -> str:
+    rows = []
+    for game, methods in arranged(runs).items():
+        for name, seeds in methods.items():
+            if seeds:
+                scores = dict.fromkeys(SEEDS, "not run") | {run.seed: f"{run.score:,.1f}" for run in seeds}
+                soft = ["", ""] if name == "Rainbow" else softness(seeds)
+                rows.append([GAMES[game], name, f"{mean_area(seeds):,.1f}", *scores.values(), *soft])
+    return table(["Game", "Method", "Area", *(f"Seed {seed}" for seed in SEEDS), "Entropy", "β in a batch"], rows)

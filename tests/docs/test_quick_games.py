@@ -1,0 +1,62 @@
+"""The tables of the quick settings on three games."""
+
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import cells
+
+from cleanrl_style.runs import RunError
+from results.quick_findings import GAMES, NAMES, SEEDS, arranged, lead, method_table, verdict_table
+
+RANGES = {"breakout": 30.5 - 1.7, "boxing": 12.1 - 0.1, "crazy_climber": 35_829.4 - 10_780.5}  # human less random
+
+
+def made_up(game, label, seed, area):
+    columns = {"entropy": 0.5, "beta_p10": 2, "beta_p90": 30}
+    metrics = pd.DataFrame({f"temperature/{name}": {10: 0, 50: value} for name, value in columns.items()})
+    method = SimpleNamespace(label=lambda: label)
+    fields = {"area": area, "score": 1_000 + seed, "metrics": metrics, "directory": f"{game}/seed_{seed}"}
+    return SimpleNamespace(game=game, method=method, seed=seed, **fields)
+
+
+def study(areas):
+    """`areas` is by game, method and seed, with the methods Rainbow, shuffled and StaTeS-SQL."""
+    return [made_up(*run, area) for run, area in zip(itertools.product(GAMES, NAMES, SEEDS), np.ravel(areas))]
+
+
+def test_a_lead_is_the_paired_t_interval_of_human_normalised_areas_in_any_order_of_runs():
+    rng = np.random.default_rng(0)
+    areas = rng.normal(20, 5, (3, 3, 3))
+    tests = arranged(list(rng.permutation(study(areas))))
+    normalised = areas / np.array([*RANGES.values()])[:, None, None]
+    for game, (_, theirs, ours) in zip(RANGES, normalised):
+        expected = (ours - theirs).mean(), *stats.ttest_rel(ours, theirs).confidence_interval()
+        assert lead({game: tests[game]}, "Shuffled") == pytest.approx(expected)
+    assert lead(tests, "Rainbow")[0] == pytest.approx((normalised[:, 2] - normalised[:, 0]).mean())
+
+
+def test_a_verdict_rests_on_the_shuffle_and_waits_for_all_of_a_games_runs():
+    runs = study([[[99, 98, 97], [0, 0, 0], ours] for ours in ([9, 10, 11], [-9, -10, -11], [-1, 0, 2])])
+    verdicts = [["Breakout", "helps"], ["Boxing", "hurts"], ["Crazy Climber", "cannot tell"]]
+    assert [row[:2] for row in cells(verdict_table(runs))] == [["All three", "hurts"], *verdicts]
+    assert [row[:2] for row in cells(verdict_table(runs[1:]))] == verdicts[1:]
+
+
+def test_each_score_stands_under_its_seed():
+    runs = [made_up("boxing", "states_sql_quick", seed, seed) for seed in (6, 4)]
+    assert cells(method_table([*runs, made_up("boxing", "rainbow_quick", 5, 7)])) == [
+        ["Boxing", "Rainbow", "7.0", "not run", "1,005.0", "not run", "", ""],
+        ["Boxing", "StaTeS-SQL", "5.0", "1,004.0", "not run", "1,006.0", "0.50", "2 to 30"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "run", [("pong", "rainbow_quick", 4), ("boxing", "rainbow_quick (gamma=0.9)", 4), ("boxing", "rainbow_quick", 1)]
+)
+def test_a_run_outside_the_plan_is_refused(run):
+    with pytest.raises(RunError, match=f"{run[0]}/seed_{run[2]} is not in the plan"):
+        arranged([made_up(*run, 0)])

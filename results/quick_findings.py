@@ -6,7 +6,7 @@ from cleanrl_style.report.aggregates import Estimate
 from cleanrl_style.report.loading import Result
 from cleanrl_style.report.page import table
 from cleanrl_style.runs import baselines
-from results.small_findings import CONFIDENCE, Tests, gaps, softness, verdict, with_interval
+from results.small_findings import CONFIDENCE, Tests, gaps, require_one_version, softness, verdict, with_interval
 from results.small_study import mean_area
 
 GAMES = {"breakout": "Breakout", "boxing": "Boxing", "crazy_climber": "Crazy Climber"}
@@ -23,7 +23,9 @@ def arranged(runs: list[Result]) -> Tests:
     for run in sorted(runs, key=lambda run: run.seed):
         label = run.method.label()
         require(run.game in GAMES and label in NAMES and run.seed in SEEDS, f"{run.directory} is not in the plan")
+        require(run.finished, f"{run.directory} is unfinished")
         tests[run.game][NAMES[label]].append(run)
+    require_one_version(tests)
     return tests
 
 
@@ -49,9 +51,11 @@ def verdict_table(runs: list[Result]) -> str:
 def method_table(runs: list[Result]) -> str:
     rows = []
     for game, methods in arranged(runs).items():
+        title = f"{GAMES[game]} ({baselines()[game][0]:,})"
         for name, seeds in methods.items():
             if seeds:
                 scores = dict.fromkeys(SEEDS, "not run") | {run.seed: f"{run.score:,.1f}" for run in seeds}
                 soft = ["", ""] if name == "Rainbow" else softness(seeds)
-                rows.append([GAMES[game], name, f"{mean_area(seeds):,.1f}", *scores.values(), *soft])
-    return table(["Game", "Method", "Area", *(f"Seed {seed}" for seed in SEEDS), "Entropy", "β in a batch"], rows)
+                rows.append([title, name, f"{mean_area(seeds):,.1f}", *scores.values(), *soft])
+    finals = [f"Seed {seed}" for seed in SEEDS]
+    return table(["Game (random play)", "Method", "Area in points", *finals, "Entropy", "β in a batch"], rows)

@@ -1,5 +1,6 @@
 """The tables and the figure of the study in small_study.py, for the tasks whose runs are all there."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -30,6 +31,12 @@ NAMES = {
 Tests = dict[str, dict[str, list[Result]]]  # by task and method, in the order of the seeds
 
 
+def require_one_version(tests: Tests) -> None:
+    codes = {(run.script, run.code) for runs in tests.values() for seeds in runs.values() for run in seeds}
+    for script, versions in Counter(script for script, _ in codes).items():
+        require(versions == 1, f"the test runs are from more than one version of {script}")
+
+
 @cache
 def finished(folder: Path) -> Tests:
     tests = {}
@@ -37,8 +44,7 @@ def finished(folder: Path) -> Tests:
         with suppress(NotRun):
             runs = SmallStudy(folder / "small_tasks", task).test()
             tests[task] = {method: runs[method] for method in NAMES if method in runs}
-    codes = {(run.script, run.code) for runs in tests.values() for seeds in runs.values() for run in seeds}
-    require(len(codes) == len(dict(codes)), "the test runs are from more than one version of states_sql.py")
+    require_one_version(tests)
     return tests
 
 

@@ -15,12 +15,13 @@ from results.quick_findings import GAMES, NAMES, SEEDS, arranged, lead, method_t
 RANGES = {"breakout": 30.5 - 1.7, "boxing": 12.1 - 0.1, "crazy_climber": 35_829.4 - 10_780.5}  # human less random
 
 
-def made_up(game, label, seed, area):
+def made_up(game, label, seed, area, **changes):
     columns = {"entropy": 0.5, "beta_p10": 2, "beta_p90": 30}
     metrics = pd.DataFrame({f"temperature/{name}": {10: 0, 50: value} for name, value in columns.items()})
     method = SimpleNamespace(label=lambda: label)
     fields = {"area": area, "score": 1_000 + seed, "metrics": metrics, "directory": f"{game}/seed_{seed}"}
-    return SimpleNamespace(game=game, method=method, seed=seed, **fields)
+    fields |= {"finished": True, "script": "states_sql_atari.py", "code": ("one",)}
+    return SimpleNamespace(game=game, method=method, seed=seed, **fields | changes)
 
 
 def study(areas):
@@ -44,13 +45,16 @@ def test_a_verdict_rests_on_the_shuffle_and_waits_for_all_of_a_games_runs():
     verdicts = [["Breakout", "helps"], ["Boxing", "hurts"], ["Crazy Climber", "cannot tell"]]
     assert [row[:2] for row in cells(verdict_table(runs))] == [["All three", "hurts"], *verdicts]
     assert [row[:2] for row in cells(verdict_table(runs[1:]))] == verdicts[1:]
+    # On Boxing, the gaps are -10 ± 2.484 and -108 in every seed, of a range of 12.
+    assert cells(verdict_table(runs))[2][2] == "-0.833 (-1.040 to -0.626)"
+    assert cells(verdict_table(runs))[2][3].startswith("-9.000 ")
 
 
 def test_each_score_stands_under_its_seed():
     runs = [made_up("boxing", "states_sql_quick", seed, seed) for seed in (6, 4)]
     assert cells(method_table([*runs, made_up("boxing", "rainbow_quick", 5, 7)])) == [
-        ["Boxing", "Rainbow", "7.0", "not run", "1,005.0", "not run", "", ""],
-        ["Boxing", "StaTeS-SQL", "5.0", "1,004.0", "not run", "1,006.0", "0.50", "2 to 30"],
+        ["Boxing (0.1)", "Rainbow", "7.0", "not run", "1,005.0", "not run", "", ""],
+        ["Boxing (0.1)", "StaTeS-SQL", "5.0", "1,004.0", "not run", "1,006.0", "0.50", "2 to 30"],
     ]
 
 
@@ -60,3 +64,9 @@ def test_each_score_stands_under_its_seed():
 def test_a_run_outside_the_plan_is_refused(run):
     with pytest.raises(RunError, match=f"{run[0]}/seed_{run[2]} is not in the plan"):
         arranged([made_up(*run, 0)])
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"finished": False}, "unfinished"), ({"code": ("two",)}, "version")])
+def test_a_run_that_cannot_be_paired_is_refused(change, cause):
+    with pytest.raises(RunError, match=cause):
+        arranged([made_up("boxing", "states_sql_quick", 4, 0), made_up("boxing", "states_sql_quick", 5, 0, **change)])

@@ -18,7 +18,7 @@ from cleanrl_style.report.loading import Result, load_results
 from cleanrl_style.report.page import table
 from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
-from results import small_findings
+from results import quick_findings, small_findings
 from results.choices import choices_table
 
 ROOT = Path(__file__).parents[1]
@@ -106,6 +106,8 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "small_methods": small_findings.method_table,
     "small_grids": small_findings.grid_table,
     "quick": quick_table,
+    "quick_verdicts": lambda folder: quick_findings.verdict_table(runs(folder / "quick_games")),
+    "quick_methods": lambda folder: quick_findings.method_table(runs(folder / "quick_games")),
     "probe": probe_table,
     "play": play_table,
     "choices": lambda folder: choices_table(runs(folder / "open_choices")),

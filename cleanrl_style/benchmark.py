@@ -30,7 +30,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tqdm import trange
 
 from cleanrl_style.cli import run_command, split_flags
-from cleanrl_style.runs import SCRIPTS, RunError, checked
+from cleanrl_style.errors import CommandError
+from cleanrl_style.runs import SCRIPTS, checked
 
 PARTS = "emulator", "acting", "replay", "update", "CTS"
 FILL_STEPS, WARM_UP_STEPS = 1_000, 200  # before the first update, and from it to the first measured step
@@ -143,9 +144,9 @@ def receive(pipe: Connection) -> dict[str, float]:
     try:
         answer = pipe.recv()
     except (EOFError, ConnectionError):
-        raise RunError("an agent's process was killed, as happens when memory runs out") from None
+        raise CommandError("an agent's process was killed, as happens when memory runs out") from None
     if isinstance(answer, str):
-        raise RunError(answer)
+        raise CommandError(answer)
     return answer
 
 
@@ -160,12 +161,14 @@ def start_agent(agent: str, args: Args, flags: list[str], cleanup: ExitStack) ->
     default = script.Args(env_id=args.env_id, buffer_size=10_000, cuda=args.cuda, compile=args.compile)
     script_args = tyro.cli(script.Args, args=flags, default=default)
     if script_args.learning_starts != default.learning_starts or script_args.run_dir:
-        raise RunError("--learning-starts and --run-dir are the benchmark's to set")
+        raise CommandError("--learning-starts and --run-dir are the benchmark's to set")
     script_args = checked(script, replace(script_args, learning_starts=FILL_STEPS))
     if FILL_STEPS + WARM_UP_STEPS + 2 * args.repeats * args.steps >= script_args.total_timesteps:
-        raise RunError("--repeats and --steps ask for more steps than the script's --total-timesteps")
+        raise CommandError("--repeats and --steps ask for more steps than the script's --total-timesteps")
     if args.steps % script_args.train_frequency:
-        raise RunError(f"--steps must be a multiple of {script_args.train_frequency}, so that all turns do equal work")
+        raise CommandError(
+            f"--steps must be a multiple of {script_args.train_frequency}, so that all turns do equal work"
+        )
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
         target=train_in_turns, args=(agent, script_args, args, theirs)
@@ -257,13 +260,13 @@ def main() -> None:
     args = tyro.cli(Args, args=own)
     for name in "repeats", "steps", "threads", "copies":
         if getattr(args, name) < 1:
-            raise RunError(f"--{name} must be at least 1")
+            raise CommandError(f"--{name} must be at least 1")
     if not 0 < len(args.agents) == len(set(args.agents)):
-        raise RunError("--agents needs at least one agent, and each only once")
+        raise CommandError("--agents needs at least one agent, and each only once")
     if args.cuda and not torch.cuda.is_available():
-        raise RunError("--cuda needs a GPU, and torch finds none")
+        raise CommandError("--cuda needs a GPU, and torch finds none")
     if args.replay and (flags or args.compile or args.copies > 1):
-        raise RunError("--replay takes neither --compile, --copies nor script flags")
+        raise CommandError("--replay takes neither --compile, --copies nor script flags")
     measure_replay(args) if args.replay else measure_agents(args, flags)
 
 

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 
 
 def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
@@ -13,17 +13,12 @@ def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
     return argv[:cut], argv[cut + 1 :]
 
 
-def require(holds: object, message: str) -> None:
-    if not holds:
-        raise RunError(message)
-
-
 def run_command(main: Callable[[], None]) -> None:
     """Run `main`, showing a fault that the user can mend as one line. SIGTERM stops it as Ctrl-C does."""
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the runs that it started would go on
     try:
         main()
-    except (RunError, OSError) as error:
+    except (CommandError, OSError) as error:
         sys.exit(f"error: {error}")
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(word in str(error) for word in ("alloc", "CUDA")):

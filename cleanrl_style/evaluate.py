@@ -19,10 +19,12 @@ from filelock import FileLock
 from scipy import stats
 from tqdm import tqdm
 
-from cleanrl_style.cli import require, run_command
+from cleanrl_style.cli import run_command
+from cleanrl_style.errors import CommandError, require
+from cleanrl_style.files import write_text
 from cleanrl_style.playing import Player, Step, value_errors
 from cleanrl_style.report.logs import count_distinct
-from cleanrl_style.runs import RunError, baselines, is_atari, read_config, save
+from cleanrl_style.runs import baselines, is_atari, read_config
 from cleanrl_style.video import CODECS, write_video
 
 
@@ -94,8 +96,8 @@ def store(games: pd.DataFrame, settings: dict[str, Any], path: Path) -> None:
         for file in earlier:
             file.rename(file.with_suffix(f".{number}{file.suffix}"))
         totals = {"games": len(games), "total_return": games["episodic_return"].sum()}
-        save(json.dumps(settings | totals, indent=2), path.with_suffix(".json"))
-        save(games.to_csv(index=False, lineterminator="\n"), path)
+        write_text(path.with_suffix(".json"), json.dumps(settings | totals, indent=2))
+        write_text(path, games.to_csv(index=False, lineterminator="\n"))
     print(f"Wrote {path}" + (f". The earlier evaluation is now {path.stem}.{number}.csv" if earlier else ""))
 
 
@@ -114,7 +116,7 @@ def evaluate(args: Args) -> list[float]:
     try:
         tempfile.TemporaryFile(dir=args.run_dir).close()
     except OSError as error:
-        raise RunError(f"cannot write to {args.run_dir}: {error.strerror}. Evaluate a copy of it") from error
+        raise CommandError(f"cannot write to {args.run_dir}: {error.strerror}. Evaluate a copy of it") from error
 
     changes = {"max_episode_frames": frames} if frames and frames != flags["max_episode_frames"] else {}
     player = Player(args.run_dir, args.script, args.cuda, **changes)

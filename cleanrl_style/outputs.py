@@ -2,16 +2,12 @@
 
 import json
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cleanrl_style.runs import RunError
-
-
-def checksum(path: Path) -> int:
-    return zlib.crc32(path.read_bytes())
+from cleanrl_style.errors import CommandError
+from cleanrl_style.files import checksum
 
 
 @contextmanager
@@ -29,7 +25,7 @@ def output_folder(out_dir: Path, command: str) -> Iterator[Path]:
             new = {out_dir / path.name: path for path in sorted(Path(name).iterdir())}
             for path in new:
                 if path.exists() and path not in ours and checksum(path) != checksum(new[path]):
-                    raise RunError(
+                    raise CommandError(
                         f"{path} was edited, or is not from `{command}`. Move it, or choose another --out-dir"
                     )
             for path in ours:
@@ -38,4 +34,4 @@ def output_folder(out_dir: Path, command: str) -> Iterator[Path]:
             for path, draft in new.items():
                 draft.replace(path)
     except OSError as error:
-        raise RunError(f"cannot write to --out-dir {out_dir}: {error.strerror}") from error
+        raise CommandError(f"cannot write to --out-dir {out_dir}: {error.strerror}") from error

@@ -11,15 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cleanrl_style.errors import CommandError, errors_of
+from cleanrl_style.files import read_tensors
 from cleanrl_style.runs import (
     FORMAT_1_NOTE,
     RELEASED_CODE,
     SCRIPTS,
-    RunError,
     code_hash,
-    errors_of,
     is_atari,
-    load,
     load_kept,
     load_script,
     read_config,
@@ -49,7 +48,7 @@ class Player:
         self.run_dir, self.config = run_dir, read_config(run_dir)
         config = self.config
         if not (script or config["algorithm"] in SCRIPTS):
-            raise RunError(f"{run_dir} was trained by {config['script']}: name that file with --script")
+            raise CommandError(f"{run_dir} was trained by {config['script']}: name that file with --script")
         self.script = load_script(script) if script else SCRIPTS[config["algorithm"]]
         same_code = {code_hash(self.script)} | (PLAYS_AS_TODAY if self.script in SCRIPTS.values() else set())
         self.other_code = not set(config["script_hashes"][-1:]) <= same_code
@@ -78,10 +77,10 @@ class Player:
 
     def _load_checkpoint(self) -> dict[str, Any]:
         if not (self.run_dir / "checkpoint.pt").exists():
-            raise RunError(f"{self.run_dir} has not finished, and has no checkpoint")
-        checkpoint = load(self.run_dir / "checkpoint.pt")
+            raise CommandError(f"{self.run_dir} has not finished, and has no checkpoint")
+        checkpoint = read_tensors(self.run_dir / "checkpoint.pt")
         if any(self.config["args"].get(name, value) != value for name, value in checkpoint.get("owner", {}).items()):
-            raise RunError(f"{self.run_dir / 'checkpoint.pt'} is from another run")
+            raise CommandError(f"{self.run_dir / 'checkpoint.pt'} is from another run")
         total = self.args.total_timesteps
         print(f"This run has not finished. Its checkpoint is from step {checkpoint['step']:,} of {total:,}.")
         return checkpoint
@@ -102,7 +101,7 @@ class Player:
         try:
             network.load_state_dict(weights)
         except (RuntimeError, TypeError) as error:
-            raise RunError(
+            raise CommandError(
                 f"the weights in {self.run_dir} do not fit the network that config.json describes"
             ) from error
         return network.eval().requires_grad_(False)
@@ -139,7 +138,7 @@ class Player:
         try:
             picture = np.asarray(self.env.render())
         except gym.error.DependencyNotInstalled as error:
-            raise RunError(f"--video: {error}") from error
+            raise CommandError(f"--video: {error}") from error
         picture = (picture * 255).astype(np.uint8) if picture.dtype.kind == "f" else picture
         zoom = max(1, 320 // len(picture))
         return picture.repeat(zoom, 0).repeat(zoom, 1)
@@ -148,7 +147,7 @@ class Player:
         if self.atari:
             return
         if "rgb_array" not in self.env.metadata.get("render_modes", []):
-            raise RunError(f"--video: {self.task} has no rgb_array mode to draw itself in")
+            raise CommandError(f"--video: {self.task} has no rgb_array mode to draw itself in")
         self.env.close()
         self.env = self.script.make_env(self.args, render_mode="rgb_array")
 

@@ -27,7 +27,8 @@ from tqdm import tqdm
 import cts
 from cleanrl_style import pixelcnn
 from cleanrl_style.cli import run_command
-from cleanrl_style.runs import SCRIPTS, RunError, find_game, has_sticky_actions, script_path
+from cleanrl_style.errors import CommandError
+from cleanrl_style.runs import SCRIPTS, find_game, has_sticky_actions, script_path
 
 MODELS = {"cts": ("CTS", "#0072B2"), "pixelcnn": ("PixelCNN", "#E69F00")}  # labels, and Okabe-Ito colours
 STATES = "current", "first"
@@ -122,7 +123,7 @@ def check_flags(args: Args) -> None:
         f"--momentum must be at least 0 and below 1, not {args.momentum}": 0 <= args.momentum < 1,
     }
     if broken := [message for message, holds in rules.items() if not holds]:
-        raise RunError(broken[0])
+        raise CommandError(broken[0])
 
 
 def describe(args: Args) -> str:
@@ -141,11 +142,11 @@ def check_out_dir(out_dir: Path, config: str) -> None:
         out_dir.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out_dir).close()
     except OSError as error:
-        raise RunError(f"--out-dir {out_dir} cannot be written: {error.strerror}") from error
+        raise CommandError(f"--out-dir {out_dir} cannot be written: {error.strerror}") from error
     saved = out_dir / "config.json"
     taken = saved.read_bytes() != config.encode() if saved.exists() else any((out_dir / n).exists() for n in RESULTS)
     if taken:
-        raise RunError(f"--out-dir {out_dir} holds results of other flags or code. Choose another, or delete them")
+        raise CommandError(f"--out-dir {out_dir} holds results of other flags or code. Choose another, or delete them")
 
 
 def write_csv(path: Path, rows: list[Row]) -> None:

@@ -9,12 +9,13 @@ import numpy as np
 import tyro
 
 from cleanrl_style.cli import run_command
+from cleanrl_style.errors import errors_of
 from cleanrl_style.playing import Player
 from cleanrl_style.presets import PRESETS
 from cleanrl_style.report import figures, tables
 from cleanrl_style.report.loading import Result, read_run
 from cleanrl_style.report.study import Study
-from cleanrl_style.runs import SCRIPTS, baselines, errors_of
+from cleanrl_style.runs import SCRIPTS, baselines
 from cleanrl_style.video import write_video
 
 LAST_GAMES = 15

@@ -9,8 +9,6 @@ import importlib.util
 import re
 import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
@@ -20,16 +18,12 @@ import rainbow_atari
 import sql_atari
 import states_sql
 import states_sql_atari
+from cleanrl_style.errors import CommandError, errors_of
+from cleanrl_style.files import checksum, read_tensors
 from cleanrl_style.presets import SMALL
 from rainbow_atari import FORMAT_1_DEFAULTS as FORMAT_1_DEFAULTS
 from rainbow_atari import NOT_SETTINGS as NOT_SETTINGS
-from rainbow_atari import RunError as RunError
-from rainbow_atari import find_game as find_game
-from rainbow_atari import flag as flag
 from rainbow_atari import has_sticky_actions as has_sticky_actions
-from rainbow_atari import load as load
-from rainbow_atari import read_config as read_config
-from rainbow_atari import save as save
 
 SCRIPTS: dict[str, ModuleType] = {
     script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari, states_sql)
@@ -53,6 +47,11 @@ THESIS_GAMES = tuple(dict.fromkeys(row["game"] for row in read_table("thesis_sco
 def baselines(table: str = "human_random") -> dict[str, tuple[float, float]]:
     """Each game's random and human score."""
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in read_table(table)}
+
+
+def find_game(env_id: str) -> str:
+    with errors_of(rainbow_atari):
+        return rainbow_atari.find_game(env_id)
 
 
 def game_name(env_id: str) -> str:
@@ -99,21 +98,17 @@ def run_code(config: dict[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(hashes))
 
 
+def read_config(run_dir: Path) -> dict[str, Any]:
+    with errors_of(rainbow_atari):
+        return rainbow_atari.read_config(run_dir)
+
+
 def load_kept(run_dir: Path, config: dict[str, Any], name: str) -> Any:
     """A file that a run wrote as it finished."""
-    content = load(run_dir / name)
-    if config.get("checksums", {}).get(name) not in (None, zlib.crc32((run_dir / name).read_bytes())):
-        raise RunError(f"{run_dir / name} is not the file that this run wrote")
+    content = read_tensors(run_dir / name)
+    if config.get("checksums", {}).get(name) not in (None, checksum(run_dir / name)):
+        raise CommandError(f"{run_dir / name} is not the file that this run wrote")
     return content
-
-
-@contextmanager
-def errors_of(script: ModuleType) -> Iterator[None]:
-    """Each script has a RunError of its own. This turns it into the commands' one."""
-    try:
-        yield
-    except script.RunError as error:
-        raise RunError(" ".join(str(error).split())) from error
 
 
 def checked(script: ModuleType, args: Any) -> Any:
@@ -126,7 +121,7 @@ def load_script(path: Path) -> ModuleType:
     path = path.expanduser().absolute()
     spec = importlib.util.spec_from_file_location(f"edited_{zlib.crc32(bytes(path))}", path)
     if not (path.is_file() and spec and spec.loader):
-        raise RunError(f"--script {path} is not a Python file")
+        raise CommandError(f"--script {path} is not a Python file")
     for script in SCRIPTS.values():
         if path.samefile(script_path(script)):
             return script
@@ -135,8 +130,8 @@ def load_script(path: Path) -> ModuleType:
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(script))  # a cached .pyc could hide an edit just made
     except (SyntaxError, ImportError) as error:
-        raise RunError(f"--script {path} cannot be imported: {error}") from error
+        raise CommandError(f"--script {path} cannot be imported: {error}") from error
     needed = "ALGORITHM", "SOURCES", "Args", "RunError", "checked", "train"
     if missing := [name for name in needed if not hasattr(script, name)]:
-        raise RunError(f"--script {path} is not a copy of one of the scripts: it has no {', '.join(missing)}")
+        raise CommandError(f"--script {path} is not a copy of one of the scripts: it has no {', '.join(missing)}")
     return script

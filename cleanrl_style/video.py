@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 
 STEPS_PER_SECOND = 15
 CLIP_STEPS = 30 * STEPS_PER_SECOND
@@ -29,7 +29,7 @@ def write_video(pictures: Iterable[np.ndarray], path: Path) -> None:
             codec = cv2.VideoWriter.fourcc(*CODECS[draft.suffix])
             writer = cv2.VideoWriter(str(draft), codec, STEPS_PER_SECOND, first.shape[1::-1])
             if not writer.isOpened():
-                raise RunError(f"this build of OpenCV cannot write {path}")
+                raise CommandError(f"this build of OpenCV cannot write {path}")
             try:
                 for picture in chain([first], rest):
                     writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import tyro
 
-from cleanrl_style.cli import require, run_command
+from cleanrl_style.cli import run_command
+from cleanrl_style.errors import require
 from cleanrl_style.playing import Player
 from cleanrl_style.temperature.trace import load_counter
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import tyro
 
-from cleanrl_style.cli import require, run_command
-from cleanrl_style.runs import save
+from cleanrl_style.cli import run_command
+from cleanrl_style.errors import require
+from cleanrl_style.files import write_text
 
 ROWS = 100  # metrics.csv keeps about this many, one for each point of a report's curve
 
@@ -33,11 +34,11 @@ def keep(run_dir: Path, destination: Path, commit: str, /) -> None:
             shutil.copyfile(run_dir / name, destination / name)
     header, *rows = (run_dir / "metrics.csv").read_text().splitlines(keepends=True)
     stride = max(1, config["args"]["total_timesteps"] // 100 // ROWS)  # a script logs once in 100 steps
-    save("".join([header, *rows[stride - 1 :: stride]]), destination / "metrics.csv")
-    save(commit, destination / "commit.txt")
+    write_text(destination / "metrics.csv", "".join([header, *rows[stride - 1 :: stride]]))
+    write_text(destination / "commit.txt", commit)
     if "run_dir" in config["args"]:
         config["args"]["run_dir"] = None
-    save(json.dumps(config, indent=2) + "\n", destination / "config.json")  # last, as it marks the copy as whole
+    write_text(destination / "config.json", json.dumps(config, indent=2) + "\n")  # last: it marks the copy as whole
 
 
 if __name__ == "__main__":

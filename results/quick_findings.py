@@ -1,6 +1,6 @@
 """The tables of quick_games/PLAN.md. A game has a verdict once all its runs are there."""
 
-from cleanrl_style.cli import require
+from cleanrl_style.errors import require
 from cleanrl_style.report import aggregates
 from cleanrl_style.report.aggregates import Estimate
 from cleanrl_style.report.loading import Result

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cleanrl_style.cli import require, run_command
+from cleanrl_style.cli import run_command
+from cleanrl_style.errors import require
 from cleanrl_style.quickstart import LAST_GAMES
 from cleanrl_style.report import figures, tables
 from cleanrl_style.report.loading import Result, load_results

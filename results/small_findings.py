@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from cleanrl_style.cli import require
+from cleanrl_style.errors import require
 from cleanrl_style.report import aggregates
 from cleanrl_style.report.aggregates import Estimate
 from cleanrl_style.report.figures import GREEN, OWN_COLOURS

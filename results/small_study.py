@@ -15,9 +15,10 @@ import tyro
 
 import states_sql
 from cleanrl_style import evaluate
-from cleanrl_style.cli import require, run_command
+from cleanrl_style.cli import run_command
+from cleanrl_style.errors import CommandError, flag, require
 from cleanrl_style.report.loading import Result, learning_curve, read_run
-from cleanrl_style.runs import RunError, flag, script_path
+from cleanrl_style.runs import script_path
 from cleanrl_style.sweep import __main__ as sweep
 from results.keep import keep
 
@@ -71,7 +72,7 @@ def read_archive(archive: Path) -> Result:
         shutil.unpack_archive(archive, unpacked)
         run = read_run(Path(unpacked))
     if isinstance(run, str):
-        raise RunError(f"{archive} is {run}")
+        raise CommandError(f"{archive} is {run}")
     return without_noise(run) if run.game == TASKS["noisy_grid"].env_id else run
 
 
@@ -84,7 +85,7 @@ def mean_area(runs: list[Result]) -> float:
     return float(np.mean([run.area for run in runs]))
 
 
-class NotRun(RunError):
+class NotRun(CommandError):
     """The plan needs a run that is not in the folder."""
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from cleanrl_style.errors import CommandError
 from cleanrl_style.report.logs import count_distinct, read_episodes, read_evaluation, read_metrics
 from cleanrl_style.report.methods import Method, identify, text
-from cleanrl_style.runs import RunError, is_atari, read_config, run_code, task_name
+from cleanrl_style.runs import is_atari, read_config, run_code, task_name
 
 PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
 
@@ -97,7 +98,7 @@ def read_run(directory: Path, unfinished: bool = False) -> Result | str:
         return "without a config.json"
     try:
         config = read_config(directory)
-    except RunError:
+    except CommandError:
         if (directory / "episodes.csv").exists():
             raise
         return "not a run"  # some other program's config.json
@@ -107,9 +108,9 @@ def read_run(directory: Path, unfinished: bool = False) -> Result | str:
         method, flags = identify(config)
         game, seed, total = task_name(flags), flags["seed"], flags["total_timesteps"]
         if not (isinstance(seed, int) and isinstance(total, int) and total > 0):
-            raise RunError("seed must be a whole number, and total_timesteps a positive one")
-    except RunError as error:
-        raise RunError(f"{directory / 'config.json'}: {error}") from error
+            raise CommandError("seed must be a whole number, and total_timesteps a positive one")
+    except CommandError as error:
+        raise CommandError(f"{directory / 'config.json'}: {error}") from error
     games = read_episodes(directory / "episodes.csv", config, total)
     if games.empty:
         return "with no game that ended"
@@ -159,7 +160,7 @@ def tell_code_apart(results: list[Result]) -> list[Result]:
 def load_results(runs_dir: Path, unfinished: bool = False, mix_code: bool = False) -> tuple[list[Result], list[str]]:
     """The runs at any depth, with each seed of a cell once, and notes that name all that were left out."""
     if not runs_dir.is_dir():
-        raise RunError(f"{runs_dir} is not a folder")
+        raise CommandError(f"{runs_dir} is not a folder")
     found, left_out = [], defaultdict(list)
     for directory in tqdm(find_runs(runs_dir), unit="run", disable=None, leave=False):
         result = read_run(directory, unfinished)
@@ -173,10 +174,10 @@ def load_results(runs_dir: Path, unfinished: bool = False, mix_code: bool = Fals
         if first is result:
             continue
         if result.finished and not np.array_equal(first.returns, result.returns, equal_nan=True):
-            raise RunError(f"{first.directory} and {result.directory} are one seed with two results. Move one away")
+            raise CommandError(f"{first.directory} and {result.directory} are one seed with two results. Move one away")
         left_out["a repeated seed"].append(f"{result.directory} (as in {first.directory})")
     if not results:
         reasons = "".join(f"; {len(names)} {reason}" for reason, names in left_out.items())
-        raise RunError(f"{runs_dir} holds no finished run with a score{reasons}")
+        raise CommandError(f"{runs_dir} holds no finished run with a score{reasons}")
     notes = [f"Left out, {reason}: {', '.join(names)}." for reason, names in left_out.items()]
     return sorted(results.values(), key=lambda result: (result.game, result.method.order, result.seed)), notes

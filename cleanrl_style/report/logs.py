@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cleanrl_style.runs import RunError, load
+from cleanrl_style.errors import CommandError
+from cleanrl_style.files import read_json
 
 
 def read_csv(path: Path, needed: Sequence[str], growing: bool = False) -> pd.DataFrame:
@@ -21,7 +22,7 @@ def read_csv(path: Path, needed: Sequence[str], growing: bool = False) -> pd.Dat
     text = text[: text.rfind("\n") + 1] if growing else text
     header = re.search(rf"[^\r\n]*{needed[0].replace('_', '[_ ]')}[^\r\n]*", text, re.IGNORECASE)
     if not header:
-        raise RunError(f"{path} lacks {needed[0]} in its header")
+        raise CommandError(f"{path} lacks {needed[0]} in its header")
     separator = max(",;\t", key=header[0].count)
     body = text[header.start() :]
     decimal = "," if separator != "," and "," in body else "."
@@ -30,10 +31,10 @@ def read_csv(path: Path, needed: Sequence[str], growing: bool = False) -> pd.Dat
             options = {"index_col": False, "skipinitialspace": True, "keep_default_na": False, "na_values": [""]}
             table = pd.read_csv(io.StringIO(body), sep=separator, decimal=decimal, low_memory=False, **options)
     except (ValueError, pd.errors.ParserWarning) as error:
-        raise RunError(f"{path} has a row with more fields than its header, or an unclosed quote") from error
+        raise CommandError(f"{path} has a row with more fields than its header, or an unclosed quote") from error
     table.columns = [column_name(name) for name in table.columns]
     if missing := [name for name in needed if list(table.columns).count(name) != 1]:
-        raise RunError(f"{path} lacks {', '.join(missing)} in its header, or has it twice")
+        raise CommandError(f"{path} lacks {', '.join(missing)} in its header, or has it twice")
     table = table.loc[:, ~table.columns.duplicated()].dropna(how="all").reset_index(drop=True)
     return table.assign(**{name: numbers(path, table[name]) for name in needed})
 
@@ -48,16 +49,20 @@ def numbers(path: Path, cells: pd.Series) -> pd.Series:
         texts = cells[~np.isfinite(values)]
         row = next((row for row, text in texts.items() if not re.fullmatch(r"-?\d+,\d+", str(text))), texts.index[0])
         found = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
-        raise RunError(f"{path}: {cells.name} in data row {row + 1} must be a plain number, and holds {found}")
+        raise CommandError(f"{path}: {cells.name} in data row {row + 1} must be a plain number, and holds {found}")
     return values
 
 
 def check_totals(path: Path, returns: pd.Series, record: dict[str, Any]) -> None:
     """Against what the writer of the file recorded. Format 1 recorded nothing."""
     if len(returns) != record.get("games", len(returns)):
-        raise RunError(f"{path} has {len(returns)} games, and {record['games']} were played: rows were lost or added")
+        raise CommandError(
+            f"{path} has {len(returns)} games, and {record['games']} were played: rows were lost or added"
+        )
     if abs(returns.sum() - record.get("total_return", returns.sum())) > 1e-6 * returns.abs().sum():
-        raise RunError(f"{path}: its returns sum to {returns.sum():.10g}, not {record['total_return']:.10g} as played")
+        raise CommandError(
+            f"{path}: its returns sum to {returns.sum():.10g}, not {record['total_return']:.10g} as played"
+        )
 
 
 def read_episodes(path: Path, config: dict[str, Any], total: int) -> pd.DataFrame:
@@ -68,13 +73,15 @@ def read_episodes(path: Path, config: dict[str, Any], total: int) -> pd.DataFram
     games = games.sort_values("global_step", kind="stable")
     ends = games["global_step"]
     for step in ends[ends.duplicated() | ~ends.between(1, total) | (ends % 1 != 0)][:1]:
-        raise RunError(f"{path}: global_step {step:.15g} is repeated, or is not a whole step from 1 to {total}")
+        raise CommandError(f"{path}: global_step {step:.15g} is repeated, or is not a whole step from 1 to {total}")
     for step in ends[games["episodic_length"].cumsum() != ends][:1]:
-        raise RunError(f"{path}: the games' lengths do not sum to global_step {step:.0f}, so rows were lost or changed")
+        raise CommandError(
+            f"{path}: the games' lengths do not sum to global_step {step:.0f}, so rows were lost or changed"
+        )
     check_totals(path, games["episodic_return"], config)
     longest = config["args"].get("max_episode_frames", np.inf) / 4
     if config["finished"] and total - max(ends, default=0) > longest:
-        raise RunError(f"{path} stops more than a whole game before the run's end, so rows were lost")
+        raise CommandError(f"{path} stops more than a whole game before the run's end, so rows were lost")
     return games
 
 
@@ -89,11 +96,11 @@ def read_metrics(path: Path, config: dict[str, Any], flags: dict[str, Any]) -> p
         numbers(path, updates[name])
     steps, total = np.sort(updates["global_step"]), flags["total_timesteps"]
     if len(steps) and (steps[0] < 1 or steps[-1] > total or (np.diff(steps) == 0).any()):
-        raise RunError(f"{path} has a global_step that is repeated, or is not from 1 to {total}")
+        raise CommandError(f"{path} has a global_step that is repeated, or is not from 1 to {total}")
     usual = max(100, np.median(np.diff(steps))) if len(steps) > 2 else 100
     edges = np.array([flags["learning_starts"], *steps, *([total] if config["finished"] else [])])
     for gap in np.flatnonzero(np.diff(edges) > usual + flags["train_frequency"])[:1]:
-        raise RunError(f"{path} has lost the rows from step {edges[gap]:.0f} to {edges[gap + 1]:.0f}")
+        raise CommandError(f"{path} has lost the rows from step {edges[gap]:.0f} to {edges[gap + 1]:.0f}")
     return table.set_index("global_step").apply(pd.to_numeric, errors="coerce")
 
 
@@ -101,16 +108,16 @@ def read_evaluation(path: Path, config: dict[str, Any]) -> tuple[pd.DataFrame, d
     """The games, and the settings that they were played with, if those were recorded."""
     needed = "episodic_return", "episodic_length"
     games = read_csv(path, needed)
-    settings = load(path.with_suffix(".json")) if path.with_suffix(".json").exists() else None
+    settings = read_json(path.with_suffix(".json")) if path.with_suffix(".json").exists() else None
     if not isinstance(settings, dict | None):
-        raise RunError(f"{path.with_suffix('.json')} is damaged")
+        raise CommandError(f"{path.with_suffix('.json')} is damaged")
     if settings and settings.get("checksums") != config.get("checksums"):
-        raise RunError(f"{path} is the evaluation of another run's model")
+        raise CommandError(f"{path} is the evaluation of another run's model")
     check_totals(path, games["episodic_return"], settings or {})
     lengths, last, rest = games["episodic_length"], games[-1:], games[:-1]
     is_sum = len(rest) > 1 and all(np.isclose(last[name].sum(), rest[name].sum()) for name in needed)
     if games.empty or (lengths % 1 != 0).any() or (is_sum and not settings):
-        raise RunError(f"{path} has no games, or a row that is a sum or a mean and not a game")
+        raise CommandError(f"{path} has no games, or a row that is a sum or a mean and not a game")
     extra = {name: numbers(path, games[name]) for name in ("cut", "q_bias") if name in games}
     return games.assign(**extra), settings
 

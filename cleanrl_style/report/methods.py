@@ -6,16 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import METHODS, PRESETS, SMALL, THESIS_METHODS, small_method
-from cleanrl_style.runs import (
-    FORMAT_1_DEFAULTS,
-    NOT_SETTINGS,
-    RunError,
-    is_atari,
-    script_path,
-    stickiness,
-    stock_script,
-)
+from cleanrl_style.runs import FORMAT_1_DEFAULTS, NOT_SETTINGS, is_atari, script_path, stickiness, stock_script
 
 
 @dataclass(frozen=True)
@@ -103,4 +96,4 @@ def find_method(typed: str, methods: Sequence[Method], option: str) -> Method:
         if letters(typed) in (letters(method.label()), letters(method.label(omit=shared))):
             return method
     known = ", ".join(repr(method.label(omit=shared)) for method in methods)
-    raise RunError(f"{option} {typed!r} is not one of {known}")
+    raise CommandError(f"{option} {typed!r} is not one of {known}")

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from cleanrl_style.cli import require
+from cleanrl_style.errors import require
 from cleanrl_style.report.loading import Result
 from cleanrl_style.report.logs import column_name
 from cleanrl_style.report.methods import Method, find_method, shared_changes

@@ -15,8 +15,9 @@ import psutil
 import tyro
 from tqdm import tqdm
 
-from cleanrl_style.cli import require, run_command, split_flags
-from cleanrl_style.runs import FORMAT_1_NOTE, THESIS_GAMES, RunError, load_script
+from cleanrl_style.cli import run_command, split_flags
+from cleanrl_style.errors import CommandError, require
+from cleanrl_style.runs import FORMAT_1_NOTE, THESIS_GAMES, load_script
 from cleanrl_style.sweep import slurm
 from cleanrl_style.sweep.grid import choose_methods, plan
 from cleanrl_style.sweep.job import Job, is_format_1
@@ -81,7 +82,7 @@ def make_plan(args: Args, flags: Sequence[str], runs_dir: Path) -> list[Job]:
     if strangers and not args.mix_code:
         named = ", ".join(strangers[:10]) + (f" and {len(strangers) - 10} more" if strangers[10:] else "")
         way_on = "To run them anew, choose another --runs-dir. To keep them, add --mix-code"
-        raise RunError(f"{len(strangers)} run(s) were made by other code or settings: {named}. {way_on}")
+        raise CommandError(f"{len(strangers)} run(s) were made by other code or settings: {named}. {way_on}")
     return jobs
 
 
@@ -108,7 +109,7 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
     total = psutil.virtual_memory().total / 1e9
     if not args.slurm and memory > total:
         cause = f"--workers {workers}" if workers > 1 else "one run, with its --buffer-size, network and density model,"
-        raise RunError(f"{cause} needs {memory:.1f} GB of memory, and this machine has {total:.1f}")
+        raise CommandError(f"{cause} needs {memory:.1f} GB of memory, and this machine has {total:.1f}")
 
     runs_dir.mkdir(parents=True, exist_ok=True)
     failed = []

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cleanrl_style.cli import require
-from cleanrl_style.runs import NOT_SETTINGS, flag
+from cleanrl_style.errors import flag, require
+from cleanrl_style.runs import NOT_SETTINGS
 
 SWEEP_FLAGS = {"env_id": "--games", "seed": "--seeds", "run_dir": "--runs-dir"}  # a script's flag, and ours for it
 

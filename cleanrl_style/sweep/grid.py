@@ -14,17 +14,14 @@ from typing import Any, NamedTuple
 
 import tyro
 
-from cleanrl_style.cli import require
+from cleanrl_style.errors import CommandError, errors_of, flag, require
 from cleanrl_style.presets import FIXED_FLAGS, METHODS, PRESETS, THESIS_METHODS, Methods
 from cleanrl_style.runs import (
     FORMAT_1_DEFAULTS,
     NOT_SETTINGS,
     SCRIPTS,
-    RunError,
     checked,
     code_hash,
-    errors_of,
-    flag,
     game_name,
     has_sticky_actions,
     is_atari,
@@ -61,7 +58,7 @@ def choose_methods(
     chosen = []
     for typed in default if names is None else names:
         if (name := spellings.get(re.sub(r"[\W_]", "", typed.lower()))) is None:
-            raise RunError(f"--methods {typed!r} is not one of {', '.join(known)}")
+            raise CommandError(f"--methods {typed!r} is not one of {', '.join(known)}")
         algorithm, flags = known[name]
         scripts = [script for script in copies if algorithm == script.ALGORITHM]
         if algorithm in SCRIPTS and (original or not scripts):
@@ -103,7 +100,9 @@ def choose_folder(game_dir: Path, folder: str, old_folder: str, seed: int) -> st
     if is_format_1(game_dir / old_folder / f"seed_{seed}"):
         return old_folder
     if is_format_1(taken := game_dir / folder / f"seed_{seed}"):
-        raise RunError(f"{taken} holds a run of format 1, whose settings differ from these. Choose another --runs-dir")
+        raise CommandError(
+            f"{taken} holds a run of format 1, whose settings differ from these. Choose another --runs-dir"
+        )
     return folder
 
 
@@ -114,8 +113,8 @@ def game_folder(method: Method, game: str) -> str:
             return game_name(game) + "_sticky" * has_sticky_actions(game)
         with errors_of(method.script):
             method.script.make_env(method.script.Args(env_id=game)).close()
-    except RunError as error:
-        raise RunError(str(error).replace("--env-id", "--games", 1)) from error
+    except CommandError as error:
+        raise CommandError(str(error).replace("--env-id", "--games", 1)) from error
     return safe_name(game.replace("MinAtar/", "MinAtar-"))
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cleanrl_style.runs import RELEASED_CODE, RunError, flag, read_config
+from cleanrl_style.errors import CommandError, flag
+from cleanrl_style.runs import RELEASED_CODE, read_config
 from cleanrl_style.sweep.needs import Gigabytes
 
 
@@ -15,7 +16,7 @@ def stored_config(run_dir: Path) -> dict[str, Any]:
     """Empty if the run has not begun, or is damaged: the script will say which."""
     try:
         return read_config(run_dir)
-    except RunError:
+    except CommandError:
         return {}
 
 

@@ -15,8 +15,7 @@ from pathlib import Path
 
 import submitit
 
-from cleanrl_style.cli import require
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError, require
 from cleanrl_style.sweep.job import Job
 
 MAX_REQUEUES = 50  # of one job, at its time limit
@@ -161,7 +160,7 @@ def run_on_slurm(jobs: list[Job], workers: int, cluster: Cluster, folder: Path) 
                 id_files[job].write_text(job_id)
     except (subprocess.CalledProcessError, submitit.core.utils.FailedJobError) as error:
         cause = " ".join(str(getattr(error, "stderr", error)).split())
-        raise RunError(f"Slurm refused the jobs: {cause}. The same command submits those that are left") from error
+        raise CommandError(f"Slurm refused the jobs: {cause}. The same command submits those that are left") from error
     print(f"Submitted {len(new)} job(s); {len(jobs) - len(new)} were queued already. Slurm's logs are in {folder}.")
 
     pause = 1.0

@@ -9,7 +9,8 @@ from typing import Any
 
 import tyro
 
-from cleanrl_style.cli import require, run_command
+from cleanrl_style.cli import run_command
+from cleanrl_style.errors import require
 from cleanrl_style.outputs import output_folder
 from cleanrl_style.playing import Player
 from cleanrl_style.temperature import figures

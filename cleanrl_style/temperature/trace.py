@@ -11,8 +11,9 @@ from scipy import special
 from tqdm import tqdm
 
 import cts
+from cleanrl_style.errors import CommandError
 from cleanrl_style.playing import Player
-from cleanrl_style.runs import RunError, load_kept
+from cleanrl_style.runs import load_kept
 
 
 @dataclass
@@ -29,11 +30,11 @@ class Trace:
 def load_counter(player: Player, own: Any = None) -> Any:
     args, config, run_dir = player.args, player.config, player.run_dir
     if not (config.get("density") or (not player.atari and args.kappa > 0)):
-        raise RunError(f"{run_dir} counted no states: its β is the same in all of them")
+        raise CommandError(f"{run_dir} counted no states: its β is the same in all of them")
     name = "density.pt.gz" if player.atari else "density.pt"
     if not (player.checkpoint or (run_dir / name).exists()):
         cause = "Runs of format 1 deleted theirs as they finished" if config["format_version"] == 1 else "It is lost"
-        raise RunError(f"{run_dir} has no counter, {name}. {cause}")
+        raise CommandError(f"{run_dir} has no counter, {name}. {cause}")
     if own is not None:
         counter = own
     elif player.atari and config["density"].startswith("CTS(size="):
@@ -43,7 +44,7 @@ def load_counter(player: Player, own: Any = None) -> Any:
         space: Any = player.env.observation_space
         counter = player.script.make_counter(args, space, torch.zeros(1, *space.shape))
     else:
-        raise RunError(
+        raise CommandError(
             f"{run_dir} counted with {config['density']}. From Python, pass one to temperature(args, counter)"
         )
     counter.load_state_dict(player.checkpoint["density"] if player.checkpoint else load_kept(run_dir, config, name))

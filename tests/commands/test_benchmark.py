@@ -9,7 +9,7 @@ from support import ROOT, python, tiny
 
 import sql_atari
 from cleanrl_style import benchmark
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 
 
 def test_it_times_each_part_of_the_real_loop():
@@ -26,10 +26,10 @@ def test_an_agent_that_fails_gets_one_line(monkeypatch):
     monkeypatch.setattr(sql_atari.Run, "steps", sql_atari.Run.steps)  # put back afterwards
     ours, theirs = multiprocessing.Pipe()
     benchmark.train_in_turns("sql", tiny(sql_atari, learning_rate=1e20), benchmark.Args(), theirs)
-    with pytest.raises(RunError, match=r"^sql failed: the loss is not finite"):
+    with pytest.raises(CommandError, match=r"^sql failed: the loss is not finite"):
         benchmark.receive(ours)
     theirs.close()
-    with pytest.raises(RunError, match="killed"):
+    with pytest.raises(CommandError, match="killed"):
         benchmark.receive(ours)
 
 
@@ -43,12 +43,12 @@ def test_it_times_full_replays(capsys):
 )
 def test_bad_flags_are_named(flags, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["benchmark", *flags.split()])
-    with pytest.raises(RunError, match=flags.split()[0]):
+    with pytest.raises(CommandError, match=flags.split()[0]):
         benchmark.main()
 
 
 @pytest.mark.parametrize("flag", ["--learning-starts", "--run-dir"])
 def test_a_script_flag_that_the_benchmark_would_overwrite_is_refused(flag, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["benchmark", "--", flag, "7"])
-    with pytest.raises(RunError, match=flag):
+    with pytest.raises(CommandError, match=flag):
         benchmark.main()

@@ -13,10 +13,11 @@ from support import SCRIPTS, contents, edited_copy, rows, same_weights, small, s
 
 import rainbow_atari
 import states_sql
+from cleanrl_style.errors import CommandError
 from cleanrl_style.evaluate import Args, describe, evaluate
 from cleanrl_style.playing import Player, Step, value_errors
 from cleanrl_style.report.loading import read_run
-from cleanrl_style.runs import RunError, load_script
+from cleanrl_style.runs import load_script
 
 ALL_OFF = dict.fromkeys(["double", "dueling", "noisy", "prioritized", "distributional"], False)
 
@@ -114,7 +115,7 @@ def test_no_earlier_evaluation_or_video_is_lost_and_the_report_takes_the_fullest
     evaluate(Args(run_dir, episodes=3))
     three = (run_dir / "evaluation.csv").read_bytes()
     (run_dir / "keep.gif").write_text("mine")
-    with pytest.raises(RunError, match=r"keep\.gif exists"):
+    with pytest.raises(CommandError, match=r"keep\.gif exists"):
         evaluate(Args(run_dir, episodes=1, video=run_dir / "keep.gif"))
     evaluate(Args(run_dir, episodes=1))
     evaluate(Args(run_dir, episodes=2, epsilon=0.5))
@@ -127,10 +128,10 @@ def test_an_evaluation_with_an_added_row_or_of_another_model_is_named(run_dir):
     evaluate(Args(run_dir, episodes=1))
     path, settings = run_dir / "evaluation.csv", json.loads((run_dir / "evaluation.json").read_text())
     path.write_text(path.read_text() + "0,9,0,0\n")
-    with pytest.raises(RunError, match=r"evaluation\.csv has 2 games, and 1 were played"):
+    with pytest.raises(CommandError, match=r"evaluation\.csv has 2 games, and 1 were played"):
         read_run(run_dir)
     (run_dir / "evaluation.json").write_text(json.dumps(settings | {"checksums": {"model.pt": 1}}))
-    with pytest.raises(RunError, match="another run's model"):
+    with pytest.raises(CommandError, match="another run's model"):
         read_run(run_dir)
 
 
@@ -160,18 +161,18 @@ def test_an_edited_copy_with_our_file_name_gets_a_warning_and_with_script_its_ow
     "changes", [{"episodes": 0}, {"epsilon": float("nan")}, {"seed": -1}, {"video": "a.avi"}, {"max_episode_frames": 0}]
 )
 def test_bad_flags_are_named(changes, tmp_path):
-    with pytest.raises(RunError, match=rainbow_atari.flag(*changes)):
+    with pytest.raises(CommandError, match=rainbow_atari.flag(*changes)):
         evaluate(Args(tmp_path, **changes))
 
 
 def test_runs_without_a_usable_model_are_named(run_dir, tmp_path):
-    with pytest.raises(RunError, match=r"config\.json is missing"):
+    with pytest.raises(CommandError, match=r"config\.json is missing"):
         evaluate(Args(tmp_path))
     stop_at(rainbow_atari, tiny(rainbow_atari, tmp_path), 5)
-    with pytest.raises(RunError, match="has no checkpoint"):
+    with pytest.raises(CommandError, match="has no checkpoint"):
         evaluate(Args(tmp_path))
     torch.save({name: 2 * value for name, value in weights(run_dir).items()}, run_dir / "model.pt")
-    with pytest.raises(RunError, match=r"model\.pt is not the file that this run wrote"):
+    with pytest.raises(CommandError, match=r"model\.pt is not the file that this run wrote"):
         evaluate(Args(run_dir))
 
 
@@ -181,7 +182,7 @@ def test_a_read_only_run_gets_the_true_cause_before_any_game(run_dir, monkeypatc
 
     monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # root may write anywhere
     monkeypatch.setattr(Player, "play", None)
-    with pytest.raises(RunError, match="Permission denied"):
+    with pytest.raises(CommandError, match="Permission denied"):
         evaluate(Args(run_dir))
 
 

@@ -6,8 +6,8 @@ from support import config, contents, rows, tiny_flags
 
 import states_sql_atari
 from cleanrl_style import quickstart, video
+from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import PRESETS
-from cleanrl_style.runs import RunError
 
 
 @pytest.fixture
@@ -43,5 +43,5 @@ def test_a_game_with_no_baseline_and_a_run_with_no_game(command, tmp_path):
 
 
 def test_a_bad_flag_is_the_commands_error(command):
-    with pytest.raises(RunError, match="--gamma"):
+    with pytest.raises(CommandError, match="--gamma"):
         command(gamma=2)

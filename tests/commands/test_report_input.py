@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support import HEADER, TEMPERATURE, write_metrics
 
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 
 
 def test_runs_are_found_at_any_depth_and_the_others_are_named(tmp_path, add_run, study):
@@ -78,7 +78,7 @@ def test_a_resaved_file_gives_the_same_score(add_run, study, content):
 def test_a_damaged_file_gets_one_line_that_names_it(add_run, study, name, content, cause):
     path = add_run() / name
     path.write_text(content)
-    with pytest.raises(RunError, match=cause) as error:
+    with pytest.raises(CommandError, match=cause) as error:
         study()
     assert str(path) in str(error.value) and "\n" not in str(error.value)
 
@@ -86,7 +86,7 @@ def test_a_damaged_file_gets_one_line_that_names_it(add_run, study, name, conten
 @pytest.mark.parametrize("record, cause", [({"games": 3}, "3 were played"), ({"total_return": 6}, "not 6 as played")])
 def test_a_lost_last_row_or_a_changed_return_shows_against_the_runs_totals(add_run, study, record, cause):
     (add_run(config=record) / "episodes.csv").write_text(GAMES)
-    with pytest.raises(RunError, match=cause):
+    with pytest.raises(CommandError, match=cause):
         study()
 
 
@@ -107,13 +107,13 @@ def test_metrics_may_be_thinned_evenly_and_in_no_other_way(add_run, study, damag
     write_metrics(path.parent, TEMPERATURE, lambda _: (1, 2, 3, 1))
     assert len(study()[0].tables["beta"]) == 100
     path.write_text("\n".join(damage(path.read_text().splitlines())))
-    with pytest.raises(RunError, match=rf"metrics\.csv.*{cause}"):
+    with pytest.raises(CommandError, match=rf"metrics\.csv.*{cause}"):
         study()
 
 
 @pytest.mark.parametrize("flags", [{"env_id": "Chess960"}, {"seed": "one"}, {"total_timesteps": 0}])
 def test_a_config_with_impossible_flags_is_named(add_run, study, flags):
     directory = add_run(**flags)
-    with pytest.raises(RunError) as error:
+    with pytest.raises(CommandError) as error:
         study()
     assert str(error.value).startswith(str(directory / "config.json"))

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import METHODS, QUICK, THESIS_METHODS
 from cleanrl_style.report import page
-from cleanrl_style.runs import RunError, read_table
+from cleanrl_style.runs import read_table
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def test_a_repeated_seed_counts_once_unless_its_results_differ(add_run, study):
     made, notes = study()
     assert made.tables["scores"].seeds.tolist() == [1] and f"{second} (as in {first})" in notes
     third = add_run(9.0)
-    with pytest.raises(RunError, match=f"{first} and {third} are one seed with two results"):
+    with pytest.raises(CommandError, match=f"{first} and {third} are one seed with two results"):
         study()
 
 
@@ -200,5 +201,5 @@ def test_the_user_chooses_orders_and_renames_methods_and_picks_the_reference(add
 def test_a_choice_that_cannot_work_is_named(add_run, study, view, message):
     add_run()
     add_run(algorithm="rainbow")
-    with pytest.raises(RunError, match=message):
+    with pytest.raises(CommandError, match=message):
         study(**view)

@@ -15,10 +15,11 @@ import rainbow_atari
 import sql_atari
 import states_sql_atari
 from cleanrl_style.cli import split_flags
+from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import PRESETS, SMALL_METHODS, THESIS_METHODS
 from cleanrl_style.report.loading import load_results
 from cleanrl_style.report.methods import identify
-from cleanrl_style.runs import RunError, load_script
+from cleanrl_style.runs import load_script
 from cleanrl_style.sweep import __main__ as sweep
 from cleanrl_style.sweep import local
 
@@ -119,7 +120,7 @@ def test_text_stays_text_and_sticky_games_are_apart(capsys):
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(line, message):
-    with pytest.raises(RunError, match=message):
+    with pytest.raises(CommandError, match=message):
         run(line)
     assert not Path("runs").exists()
 
@@ -162,7 +163,7 @@ def test_an_edited_copy_runs_with_its_own_flag_and_cts_and_another_edit_is_notic
     assert run(f"{own} {flags}") == []
     for old, new, cause in ("nn.ReLU()", "nn.ELU()", "other code"), ("Share = 0.99", "Share = 0.9", "another --gamma"):
         path.write_text(source.replace(old, new))
-        with pytest.raises(RunError, match=rf"seed_1 \({cause}\).*--runs-dir.*--mix-code"):
+        with pytest.raises(CommandError, match=rf"seed_1 \({cause}\).*--runs-dir.*--mix-code"):
             run(f"{own} {flags}")
         assert run(f"{own} --mix-code {flags}") == []
     assert contents(log.parent) == before

@@ -15,7 +15,7 @@ import submitit
 import torch
 import tyro
 
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 from cleanrl_style.sweep import __main__ as sweep
 from cleanrl_style.sweep import slurm
 from cleanrl_style.sweep.grid import choose_methods, plan
@@ -90,7 +90,7 @@ def test_the_variables_of_a_surrounding_job_do_not_reach_sbatch(submitted, monke
     ],
 )
 def test_what_slurm_would_misread_is_refused(submitted, line, tmp_path):
-    with pytest.raises(RunError, match=line.split()[0]):
+    with pytest.raises(CommandError, match=line.split()[0]):
         submitted(f"--games pong {line}")
     assert not list(tmp_path.iterdir())
 

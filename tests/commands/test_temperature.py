@@ -9,8 +9,8 @@ import cts
 import rainbow_atari
 import states_sql
 import states_sql_atari
+from cleanrl_style.errors import CommandError
 from cleanrl_style.playing import Player
-from cleanrl_style.runs import RunError
 from cleanrl_style.temperature import figures
 from cleanrl_style.temperature.__main__ import Args, temperature
 from cleanrl_style.temperature.trace import load_counter, trace
@@ -77,6 +77,6 @@ def test_runs_with_no_counter_are_told_so(tmp_path):
         ROOT / "tests/data/format_1/finished": "format 1 deleted",
     }
     for run_dir, cause in runs.items():
-        with pytest.raises(RunError, match=cause):
+        with pytest.raises(CommandError, match=cause):
             temperature(Args(run_dir, tmp_path / "out"))
     assert not (tmp_path / "out").exists()

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 from support import cells
 
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 from results.quick_findings import GAMES, NAMES, SEEDS, arranged, lead, method_table, verdict_table
 
 RANGES = {"breakout": 30.5 - 1.7, "boxing": 12.1 - 0.1, "crazy_climber": 35_829.4 - 10_780.5}  # human less random
@@ -62,11 +62,11 @@ def test_each_score_stands_under_its_seed():
     "run", [("pong", "rainbow_quick", 4), ("boxing", "rainbow_quick (gamma=0.9)", 4), ("boxing", "rainbow_quick", 1)]
 )
 def test_a_run_outside_the_plan_is_refused(run):
-    with pytest.raises(RunError, match=f"{run[0]}/seed_{run[2]} is not in the plan"):
+    with pytest.raises(CommandError, match=f"{run[0]}/seed_{run[2]} is not in the plan"):
         arranged([made_up(*run, 0)])
 
 
 @pytest.mark.parametrize(("change", "cause"), [({"finished": False}, "unfinished"), ({"code": ("two",)}, "version")])
 def test_a_run_that_cannot_be_paired_is_refused(change, cause):
-    with pytest.raises(RunError, match=cause):
+    with pytest.raises(CommandError, match=cause):
         arranged([made_up("boxing", "states_sql_quick", 4, 0), made_up("boxing", "states_sql_quick", 5, 0, **change)])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import ROOT, config, rows
 
-from cleanrl_style.runs import RunError
+from cleanrl_style.errors import CommandError
 from results import rebuild
 from results.choices import effects
 
@@ -50,7 +50,7 @@ def test_each_run_has_its_commit_and_its_score_is_in_a_table(run):
 def test_a_finished_run_that_lacks_a_file_stops_the_rebuild(copy, name):
     run = copy / "results/data_efficient/freeway/rainbow_data_efficient/seed_1"
     (run / name).unlink()
-    with pytest.raises(RunError, match=re.escape(str(run))):
+    with pytest.raises(CommandError, match=re.escape(str(run))):
         rebuild.data_efficient_table(copy / "results")
 
 

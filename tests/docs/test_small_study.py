@@ -13,8 +13,9 @@ from scipy import stats
 from support import cells, config, rows, small
 
 import states_sql
+from cleanrl_style.errors import CommandError
 from cleanrl_style.report.loading import read_run
-from cleanrl_style.runs import RunError, load_script
+from cleanrl_style.runs import load_script
 from results import small_findings, small_study
 from results.keep import keep
 from results.noisy_grid import MOVES
@@ -119,9 +120,9 @@ def test_a_kept_run_reads_as_the_run_did_with_fewer_metrics(tmp_path):
     assert np.array_equal(read_run(tmp_path / "kept").returns, read_run(run_dir).returns)
     assert rows(tmp_path / "kept/metrics.csv") == rows(run_dir / "metrics.csv")[1::2]
     assert not (tmp_path / "kept/model.pt").exists()
-    with pytest.raises(RunError, match="the run itself"):
+    with pytest.raises(CommandError, match="the run itself"):
         keep(run_dir, run_dir, "HEAD")
-    with pytest.raises(RunError, match="nothing is not a commit"):
+    with pytest.raises(CommandError, match="nothing is not a commit"):
         keep(run_dir, tmp_path / "other", "nothing")
 
 
@@ -146,5 +147,5 @@ def test_the_tables_of_methods_and_grids_have_the_runs_means(monkeypatch, tmp_pa
 
 def test_test_runs_from_two_versions_of_the_script_are_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(SmallStudy, "run", lambda study, _method, power, seed: made_up(seed, power or 0, study.task))
-    with pytest.raises(RunError, match="more than one version"):
+    with pytest.raises(CommandError, match="more than one version"):
         small_findings.finished(tmp_path)

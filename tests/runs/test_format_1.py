@@ -12,11 +12,11 @@ import tyro
 from support import ROOT, config, contents, rows, stop_at, weights
 
 import states_sql_atari
+from cleanrl_style.errors import CommandError
 from cleanrl_style.playing import Player
 from cleanrl_style.report.loading import load_results
 from cleanrl_style.report.notes import study_notes
 from cleanrl_style.report.study import Study
-from cleanrl_style.runs import RunError
 from cleanrl_style.sweep import __main__ as sweep
 
 DATA = ROOT / "tests/data/format_1"
@@ -108,7 +108,7 @@ def test_a_sweep_finds_its_run_and_finishes_it(capsys):
 
 def test_a_sweep_with_other_settings_does_not_take_it_for_its_own():
     shutil.copytree("finished", f"{SWEEP_FOLDER}/seed_1")
-    with pytest.raises(RunError, match=r"format 1.*--runs-dir"):
+    with pytest.raises(CommandError, match=r"format 1.*--runs-dir"):
         sweep_once("--learning-starts", str(states_sql_atari.Args.learning_starts))
 
 

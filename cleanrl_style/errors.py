@@ -1,0 +1,28 @@
+"""The commands' own error, and the way from a script's to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class CommandError(ValueError):
+    """A fault that the user can mend. The command line shows it as one line."""
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise CommandError(message)
+
+
+def flag(name: str) -> str:
+    """A setting as it is typed."""
+    return "--" + name.replace("_", "-")
+
+
+@contextmanager
+def errors_of(script: ModuleType) -> Iterator[None]:
+    """Each script has a RunError of its own. This turns it into a CommandError."""
+    try:
+        yield
+    except script.RunError as error:
+        raise CommandError(" ".join(str(error).split())) from error

@@ -1,11 +1,20 @@
 """A Context Tree Switching (CTS) density model of grey frames, and its pseudo-counts (StaTeS-SQL thesis, Chapter 5).
 
 A frame is shrunk to `size` × `size` pixels of `levels` symbols. Each pixel has its own context tree, whose path is
-chosen by the symbols to its left, above, above-left and above-right. Every node on that path counts the symbols it has
-seen, and learns a weight w for staying with its own estimate e rather than switching to its child's prediction
-(Veness et al., 2012; Bellemare et al., 2016). A frame's probability ρ is the product of its pixels' root predictions.
+chosen by the symbols to its left, above, above-left and above-right. Every node holds counts c of the symbols that it
+has seen, and a weight w for staying with its own estimate rather than switching to its child's (Veness et al., 2012;
+Bellemare et al., 2016). For a pixel whose symbol is x, after t frames, each node on its path has:
 
-Needs torch alone.
+    estimate    e = (c[x] + 1/levels)/(Σc + 1)
+    mix         p = w·e + (1 − w)·p_child          a leaf predicts its own e
+    switch      w ← α + (1 − 2α)·w·e/p             on an update, with α = 1/(t + 2) and c[x] += 1
+
+A frame's probability ρ is the product of its pixels' p at the root. With ρ′ as it would be after one update on that
+frame, and the prediction gain PG = log ρ′ − log ρ, the model has in effect seen the frame this often (5.1):
+
+    count       n = (1 − ρ′)/(exp(PG) − 1)
+
+The agents call `update` and `pseudo_count`. Needs torch alone.
 """
 
 from collections.abc import Sequence
@@ -16,35 +25,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 DEPTH = 4  # neighbours in a context; a path has DEPTH inner nodes and a leaf
-
-
-def quantise(frames: Tensor, size: int, levels: int) -> Tensor:
-    """uint8 [B, H, W] → int32 [B, size, size]: floor(area mean · levels / 256), with no rounding on the way."""
-    if not isinstance(frames, Tensor) or frames.dtype != torch.uint8:  # floats in [0, 1] would all look black
-        raise TypeError(f"frames must be a uint8 tensor, not {type(frames).__name__} {getattr(frames, 'dtype', '')}")
-    if frames.ndim != 3 or 0 in frames.shape[1:]:
-        raise ValueError(f"frames must be grey, with the shape [batch, height, width], not {list(frames.shape)}")
-
-    _, height, width = frames.shape  # below, adding a half keeps each division off a boundary
-    if height == width and height % size == 0:  # the agents' case, and much faster this way
-        side = height // size
-        rows = reduce(torch.add, frames.int().unflatten(1, (size, side)).unbind(2))
-        sums = reduce(torch.add, rows.unflatten(2, (size, side)).unbind(3))
-        return sums.double().mul_(levels).add_(0.5).div_(256 * side**2).int()
-
-    def overlaps(length: int) -> Tensor:  # [size, length]: how much of each old pixel lies in each new one, times size
-        new = torch.arange(size, device=frames.device)[:, None] * length
-        old = torch.arange(length, device=frames.device) * size
-        return (torch.minimum(new + length, old + size) - torch.maximum(new, old)).clamp(min=0).double()
-
-    sums = overlaps(height) @ (frames.double() @ overlaps(width).T)  # whole numbers: mean · height · width
-    return ((sums * levels + 0.5) / (256 * height * width)).int()
-
-
-def count_from_gain(log_prob: Tensor, gain: Tensor, limit: Tensor) -> Tensor:
-    """Equation 5.1, as n = (1 − ρ′)/(exp(PG) − 1). It is at most `limit`, and is `limit` where nothing is gained."""
-    count = -torch.expm1(log_prob + gain) / torch.expm1(gain)
-    return torch.where(gain > 0, count.clamp(min=0).minimum(limit), limit)
 
 
 class CTS(nn.Module):
@@ -70,47 +50,39 @@ class CTS(nn.Module):
         self.register_buffer("stay", torch.full((inner,), 0.5, dtype=torch.float64))
         self.register_buffer("frames_seen", torch.zeros((), dtype=torch.int64))
 
-    def extra_repr(self) -> str:
-        return f"size={self.size}, levels={self.levels}"
+    @torch.inference_mode()
+    def update(self, frames: Tensor) -> None:
+        """Learn from the frames in order. Pixels never share a node, so each frame is one vector step."""
+        nodes, cells = self._paths(frames)
+        estimates = self._estimate(_tally(self.counts, cells), _tally(self.totals, nodes))  # this also does c[x] += 1
+        t = self.frames_seen + torch.arange(len(frames), dtype=torch.float64, device=nodes.device)
+        alphas = 1 / (t + 2)
+        w, p = estimates.new_empty(2, DEPTH, self.size**2)  # each frame fills these anew
+        w_rows, p_rows, flat_w = w.unbind(), p.unbind(), w.view(-1)  # once, as a view costs as much as a step below
+        inner_nodes = nodes[:, :DEPTH].flatten(1)
+        for inner, e, alpha, keep in zip(inner_nodes, estimates, alphas, 1 - 2 * alphas):
+            torch.index_select(self.stay, 0, inner, out=flat_w)  # read the paths' w...
+            _mix(e.unbind(), w_rows, out=p_rows)
+            _switch(w, e, p, alpha, keep)
+            self.stay.scatter_(0, inner, flat_w)  # ...and write them back
+        self.frames_seen += len(frames)
 
-    @staticmethod
-    def table_bytes(size: int, levels: int) -> int:
-        """The memory that CTS(size, levels) takes."""
-        inner, nodes = _count_nodes(size, levels)
-        return 4 * (levels + 1) * nodes + 8 * inner
+    def pseudo_count(self, frames: Tensor) -> Tensor:
+        """n [B]: how often the model has in effect seen each frame. It is at most the number of frames seen."""
+        log_prob, gain = self._query(frames).sum(2)
+        return count_from_gain(log_prob, gain, limit=self.frames_seen.double())
 
     def log_prob(self, frames: Tensor) -> Tensor:
-        """log ρ."""
+        """log ρ [B]."""
         return self._query(frames)[0].sum(1)
 
     def prediction_gain(self, frames: Tensor) -> Tensor:
-        """PG = log ρ′ − log ρ (5.2), where ρ′ is what ρ would be after one update on that frame alone."""
+        """PG [B] (5.2). Each frame's ρ′ is after an update on that frame alone."""
         return self._query(frames)[1].sum(1)
 
     def pixel_gains(self, frames: Tensor) -> Tensor:
         """[B, size, size]: each pixel's term in PG."""
         return self._query(frames)[1].unflatten(1, (self.size, self.size))
-
-    def pseudo_count(self, frames: Tensor) -> Tensor:
-        """n (5.1): how often the model has in effect seen each frame."""
-        log_prob, gain = self._query(frames).sum(2)
-        return count_from_gain(log_prob, gain, limit=self.frames_seen.double())
-
-    @torch.inference_mode()
-    def update(self, frames: Tensor) -> None:
-        """Learn from the frames in order. Pixels never share a node, so each frame is one vector step."""
-        nodes, cells = self._paths(frames)
-        estimates = self._estimate(_tally(self.counts, cells), _tally(self.totals, nodes))
-        t = self.frames_seen + torch.arange(len(frames), dtype=torch.float64, device=nodes.device)
-        alphas = 1 / (t + 2)
-        w, p = estimates.new_empty(2, DEPTH, self.size**2)
-        w_rows, p_rows, flat_w = w.unbind(), p.unbind(), w.view(-1)  # once, as a view costs as much as a step below
-        for inner, e, alpha, keep in zip(nodes[:, :DEPTH].flatten(1), estimates, alphas, 1 - 2 * alphas):
-            torch.index_select(self.stay, 0, inner, out=flat_w)
-            _mix(e.unbind(), w_rows, out=p_rows)
-            _switch(w, e, p, alpha, keep)
-            self.stay.scatter_(0, inner, flat_w)
-        self.frames_seen += len(frames)
 
     def symbols(self, frames: Tensor) -> Tensor:
         """[B, size, size]: what the model sees of the frames."""
@@ -121,6 +93,15 @@ class CTS(nn.Module):
                 raise ValueError("frames must run from 0 to 255, and these hold only 0 and 1. See ChannelCTS")
             self.has_seen_grey = brightest > 0
         return symbols
+
+    def extra_repr(self) -> str:
+        return f"size={self.size}, levels={self.levels}"
+
+    @staticmethod
+    def table_bytes(size: int, levels: int) -> int:
+        """The memory that CTS(size, levels) takes."""
+        inner, nodes = _count_nodes(size, levels)
+        return 4 * (levels + 1) * nodes + 8 * inner
 
     def _paths(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Indices [B, DEPTH + 1, pixels] from the root down: of the nodes, and of their counts of the symbol."""
@@ -150,13 +131,15 @@ class CTS(nn.Module):
         return terms
 
     def _predict(self, nodes: Tensor, cells: Tensor) -> Tensor:
-        """[DEPTH + 1, ...] → [2, ...], as `_query`. `after` is after an imagined update."""
-        count, total, w = _read(self.counts, cells), _read(self.totals, nodes), _read(self.stay, nodes[:DEPTH])
-        e, e_after = self._estimate(count, total), self._estimate(count + 1, total + 1)
-        p, p_after = torch.empty_like(w), torch.empty_like(w)
-        alpha = 1 / (self.frames_seen.double() + 2)
+        """[DEPTH + 1, ...] → [2, ...], as `_query`: predict, update a copy of the paths, and predict again."""
+        count, total = _read(self.counts, cells), _read(self.totals, nodes)
+        w = _read(self.stay, nodes[:DEPTH])
+        e, p = self._estimate(count, total), torch.empty_like(w)
         _mix(e.unbind(), w.unbind(), out=p.unbind())
+
+        alpha = 1 / (self.frames_seen.double() + 2)
         _switch(w, e, p, alpha, keep=1 - 2 * alpha)
+        e_after, p_after = self._estimate(count + 1, total + 1), torch.empty_like(w)
         _mix(e_after.unbind(), w.unbind(), out=p_after.unbind())
         return torch.stack([p[0], p_after[0] / p[0]]).log()
 
@@ -182,6 +165,35 @@ def _mix(e: Sequence[Tensor], w: Sequence[Tensor], out: Sequence[Tensor]) -> Non
 def _switch(w: Tensor, e: Tensor, p: Tensor, alpha: Tensor, keep: Tensor) -> None:
     """w ← α + keep·w·e/p, with keep = 1 − 2α: the posterior, kept off 0 and 1 so that a node can still switch."""
     torch.addcmul(alpha, w.mul_(e[:DEPTH]).div_(p), keep, out=w)
+
+
+def count_from_gain(log_prob: Tensor, gain: Tensor, limit: Tensor) -> Tensor:
+    """Equation 5.1, as n = (1 − ρ′)/(exp(PG) − 1). It is at most `limit`, and is `limit` where nothing is gained."""
+    count = -torch.expm1(log_prob + gain) / torch.expm1(gain)
+    return torch.where(gain > 0, count.clamp(min=0).minimum(limit), limit)
+
+
+def quantise(frames: Tensor, size: int, levels: int) -> Tensor:
+    """uint8 [B, H, W] → int32 [B, size, size]: floor(area mean · levels / 256), with no rounding on the way."""
+    if not isinstance(frames, Tensor) or frames.dtype != torch.uint8:  # floats in [0, 1] would all look black
+        raise TypeError(f"frames must be a uint8 tensor, not {type(frames).__name__} {getattr(frames, 'dtype', '')}")
+    if frames.ndim != 3 or 0 in frames.shape[1:]:
+        raise ValueError(f"frames must be grey, with the shape [batch, height, width], not {list(frames.shape)}")
+
+    _, height, width = frames.shape  # below, adding a half keeps each division off a boundary
+    if height == width and height % size == 0:  # the agents' case, and much faster this way
+        side = height // size
+        rows = reduce(torch.add, frames.int().unflatten(1, (size, side)).unbind(2))
+        sums = reduce(torch.add, rows.unflatten(2, (size, side)).unbind(3))
+        return sums.double().mul_(levels).add_(0.5).div_(256 * side**2).int()
+
+    def overlaps(length: int) -> Tensor:  # [size, length]: how much of each old pixel lies in each new one, times size
+        new = torch.arange(size, device=frames.device)[:, None] * length
+        old = torch.arange(length, device=frames.device) * size
+        return (torch.minimum(new + length, old + size) - torch.maximum(new, old)).clamp(min=0).double()
+
+    sums = overlaps(height) @ (frames.double() @ overlaps(width).T)  # whole numbers: mean · height · width
+    return ((sums * levels + 0.5) / (256 * height * width)).int()
 
 
 def _tally(table: Tensor, index: Tensor) -> Tensor:

@@ -8,11 +8,13 @@ mean of Q to its maximum as β grows, and n counts a state's value updates. β s
     python states_sql.py --kappa 0 --beta-min 10           # a fixed β
     python states_sql.py --counter clock --kappa 0.0001    # β linear in time: κ·batch size·updates
     python states_sql.py --shuffle-beta                    # the control: the same β, with no tie to the state
+
 An independent implementation of Algorithm 1 in Dailin Hu's MSc thesis, StaTeS-SQL (UC Irvine, 2022).
-It needs: pip install torch gymnasium numpy tyro pydantic filelock tqdm    # and minatar or wandb, to use them
+It needs: pip install torch gymnasium numpy tyro pydantic filelock tqdm wandb    # and minatar, to use it
 """
 
 import copy
+import csv
 import hashlib
 import json
 import os
@@ -29,6 +31,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+import wandb
 from filelock import FileLock
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
@@ -51,6 +54,7 @@ class Args:
     counter: Literal["auto", "hash", "clock"] = "auto"  # auto is CTS for binary images, and else hash
     hash_bits: Annotated[int, Field(ge=1, le=1024)] = 16  # for real-valued states: more bits make smaller cells
     learning_rate: Annotated[Share, Field(gt=0)] = 5e-4  # Adam's step size
+    anneal_lr: bool = False  # lower the step size linearly, to 0 at the end of the run
     gamma: Share = 0.99  # the discount factor
     hidden_units: tuple[Count, ...] = (120, 84)  # each hidden layer's width
     buffer_size: Count = 100_000  # the most transitions that replay holds
@@ -66,10 +70,77 @@ class Args:
     track: bool = False  # log to Weights & Biases too, in the project that WANDB_PROJECT names or else states-sql
 
 
+# ---- The method and its training loop ----
+
+
 def mellowmax(q: Tensor, beta: Tensor) -> Tensor:
     """log(mean exp(β·q))/β (2.4), in a form that stays accurate at any β, as logsumexp does not. [B, A], [B] → [B]."""
     best = q.amax(1)
-    return best + (beta[:, None] * (q - best[:, None])).expm1().mean(1).log1p() / beta
+    gaps = beta[:, None] * (q - best[:, None])
+    return best + gaps.expm1().mean(1).log1p() / beta
+
+
+def train(args: Args, counter: Any = None) -> Path:
+    """Returns the run's directory. `counter` may be any nn.Module with pseudo_count(obs) → [B] and update(obs)."""
+    args = checked(args)
+    with make_env(args) as env, torch.random.fork_rng([]), ExitStack() as cleanup:
+        run = Run(args, counter, cleanup)
+        if run.finished:
+            return run.dir
+        torch.manual_seed(args.seed)
+        rng = np.random.default_rng(args.seed)
+        n_actions = int(gym.spaces.flatdim(env.action_space))
+        online = QNetwork(args, env.observation_space, n_actions)
+        target = copy.deepcopy(online).requires_grad_(False)
+        optimizer = torch.optim.Adam(online.parameters(), args.learning_rate, fused=True)
+        replay = make_replay(args.buffer_size, env.observation_space)
+
+        obs, _ = env.reset(seed=args.seed)
+        for step in run.steps():
+            epsilon = np.interp(step / args.total_timesteps, [0, args.exploration_fraction], [args.start_e, args.end_e])
+            if rng.random() < epsilon:
+                action = int(rng.integers(n_actions))
+            else:
+                with torch.no_grad():
+                    action = int(online(torch.from_numpy(obs[None])).argmax())
+            next_obs, reward, terminated, truncated, info = env.step(action)
+            replay[(step - 1) % args.buffer_size] = (obs, action, reward, next_obs, terminated)  # a cut game bootstraps
+            obs = next_obs
+            if terminated or truncated:
+                run.log_game(step, info["episode"]["r"], info["episode"]["l"], cut=not terminated)
+                obs, _ = env.reset()
+
+            if step > args.learning_starts and step % args.train_frequency == 0:
+                slots = rng.integers(min(step, args.buffer_size), size=args.batch_size)
+                batch = {name: torch.from_numpy(replay[name][slots]) for name in TRANSITION}
+                beta = torch.full((args.batch_size,), args.beta_min)
+                if args.kappa > 0:
+                    if counter is None:  # not before now, as it scales its cells to the states seen so far
+                        counter = make_counter(args, env.observation_space, torch.tensor(replay["obs"][:step]))
+                    beta += args.kappa * counter.pseudo_count(batch["next_obs"])  # query s′, whose value is trusted...
+                    counter.update(batch["obs"])  # ...and count s, whose value this step updates
+                if args.shuffle_beta:
+                    (live,) = torch.where(batch["terminal"] == 0)  # a terminal s′ has a β that no target uses
+                    beta[live] = beta[live][torch.randperm(len(live))]
+
+                next_q = target(batch["next_obs"])
+                td_target = batch["reward"] + args.gamma * (1 - batch["terminal"]) * mellowmax(next_q, beta)
+                q = online(batch["obs"]).gather(1, batch["action"][:, None]).squeeze(1)
+                loss = nn.functional.mse_loss(q, td_target)
+                if args.anneal_lr:
+                    optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - step / args.total_timesteps)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                if step % 100 < args.train_frequency or step + args.train_frequency > args.total_timesteps:
+                    run.log_update(step, loss.detach(), q.detach(), next_q, beta)
+            if step % args.target_network_frequency == 0:
+                target.load_state_dict(online.state_dict())
+        run.finish({"model.pt": online, "density.pt": counter})
+    return run.dir
+
+
+# ---- Counting states ----
 
 
 class HashCounter(nn.Module):
@@ -77,15 +148,20 @@ class HashCounter(nn.Module):
 
     def __init__(self, first_obs: Tensor, bits: int | None) -> None:
         super().__init__()
+        self.exact = bits is None
         std, mean = torch.std_mean(first_obs.flatten(1), 0, correction=0)
-        self.mean, self.exact = nn.Buffer(mean), bits is None
-        self.planes = nn.Buffer(torch.randn(len(std), bits or 0) / std.where(std > 0, 1)[:, None])
+        scale = torch.where(std > 0, std, 1)
+        self.mean = nn.Buffer(mean)
+        self.planes = nn.Buffer(torch.randn(len(scale), bits or 0) / scale[:, None])
         self.offsets = nn.Buffer(torch.randn(bits or 0))
-        self.weights = nn.Buffer(torch.randint(2**62, (len(std) if bits is None else bits,)))
+        n_digits = len(scale) if bits is None else bits
+        self.weights = nn.Buffer(torch.randint(2**62, (n_digits,)))  # a weighted sum of a state's digits names its cell
         self.counts: Counter[int] = Counter()
 
     def cells(self, obs: Tensor) -> list[int]:
-        digits = obs.flatten(1) if self.exact else (obs.flatten(1) - self.mean) @ self.planes > self.offsets
+        digits = obs.flatten(1)
+        if not self.exact:
+            digits = (digits - self.mean) @ self.planes > self.offsets
         return (digits.long() * self.weights).sum(1).tolist()
 
     def pseudo_count(self, obs: Tensor) -> Tensor:
@@ -104,10 +180,16 @@ class HashCounter(nn.Module):
 def make_counter(args: Args, space: Any, first_obs: Tensor) -> nn.Module:
     if args.counter == "clock":
         return HashCounter(first_obs, bits=0)  # with no plane, all states share one cell
-    is_image, shape = len(space.shape) == 3, space.shape
-    if args.counter == "auto" and is_image and space.dtype == bool and shape[0] == shape[1] and shape[2] <= 10:
-        return cts.ChannelCTS(size=shape[0], levels=shape[2] + 1)
-    return HashCounter(first_obs, bits=None if space.dtype.kind in "biu" and not is_image else args.hash_bits)
+    if len(space.shape) == 3:
+        height, width, channels = space.shape
+        if args.counter == "auto" and space.dtype == bool and height == width and channels <= 10:
+            return cts.ChannelCTS(size=height, levels=channels + 1)
+    elif space.dtype.kind in "biu":  # booleans or integers
+        return HashCounter(first_obs, bits=None)
+    return HashCounter(first_obs, args.hash_bits)
+
+
+# ---- The task, the network and replay ----
 
 
 def make_env(args: Args, **options: Any) -> gym.Env:
@@ -124,10 +206,12 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     if size > 4096:
         raise RunError(f"--env-id {args.env_id} shows {size} numbers, past the limit of 4096. See states_sql_atari.py")
     shape = env.observation_space.shape or ()
-    if len(shape) != 3 or min(shape[:2]) < 3:
+    is_image = len(shape) == 3 and min(shape[:2]) >= 3
+    if not is_image:
         env = gym.wrappers.FlattenObservation(env)
     if env.spec and env.spec.max_episode_steps is None:
         env = gym.wrappers.TimeLimit(env, min(10_000, args.total_timesteps))
+    env = gym.wrappers.TransformObservation(env, lambda obs: np.array(obs, np.float32), env.observation_space)
     return gym.wrappers.RecordEpisodeStatistics(env)
 
 
@@ -148,68 +232,24 @@ class QNetwork(nn.Module):
         return self.layers(obs)
 
 
-def train(args: Args, counter: Any = None) -> Path:
-    """Returns the run's directory. `counter` may be any nn.Module with pseudo_count(obs) → [B] and update(obs)."""
-    args = checked(args)
-    with make_env(args) as env, torch.random.fork_rng([]), Run() as run:
-        if not run.begin(args, counter):
-            return run.dir  # it had finished already
-        torch.manual_seed(args.seed)
-        rng, n_actions = np.random.default_rng(args.seed), int(gym.spaces.flatdim(env.action_space))
-        online = QNetwork(args, env.observation_space, n_actions)
-        target = copy.deepcopy(online).requires_grad_(False)
-        optimizer = torch.optim.Adam(online.parameters(), args.learning_rate, fused=True)
-        state = np.array(env.reset(seed=args.seed)[0], np.float32)
-        replay = [np.zeros((args.buffer_size, *shape), np.float32) for shape in (state.shape, (), (), state.shape, ())]
+TRANSITION = "obs", "action", "reward", "next_obs", "terminal"
 
-        for step in trange(1, args.total_timesteps + 1, unit="step", mininterval=0.1 if sys.stderr.isatty() else 30):
-            epsilon = np.interp(step / args.total_timesteps, [0, args.exploration_fraction], [args.start_e, args.end_e])
-            explore = rng.random() < epsilon
-            action = int(rng.integers(n_actions) if explore else online(torch.from_numpy(state[None])).argmax())
-            next_state, reward, terminated, truncated, info = env.step(action)
-            for array, value in zip(replay, (state, action, reward, next_state, terminated)):  # a cut game bootstraps
-                array[(step - 1) % args.buffer_size] = np.asarray(value)
-            if terminated or truncated:
-                game = {"episodic_return": info["episode"]["r"], "episodic_length": info["episode"]["l"]}
-                run.log("episodes.csv", step, game | {"cut": not terminated})
-                next_state, _ = env.reset()
-            state = np.array(next_state, np.float32)
 
-            if step > args.learning_starts and step % args.train_frequency == 0:
-                slots = rng.integers(min(step, args.buffer_size), size=args.batch_size)
-                obs, actions, rewards, next_obs, terminal = (torch.from_numpy(array[slots]) for array in replay)
-                beta = torch.full_like(rewards, args.beta_min)
-                if args.kappa > 0:
-                    if counter is None:
-                        counter = make_counter(args, env.observation_space, torch.from_numpy(replay[0][:step]))
-                    beta += args.kappa * counter.pseudo_count(next_obs)  # query s′, whose value the target trusts...
-                    counter.update(obs)  # ...and count s, whose value this step updates
-                if args.shuffle_beta:
-                    (live,) = torch.where(terminal == 0)  # a terminal s′ has a β that no target uses
-                    beta[live] = beta[live][torch.randperm(len(live))]
-                next_q = target(next_obs)
-                td_target = rewards + args.gamma * (1 - terminal) * mellowmax(next_q, beta)
-                q = online(obs).gather(1, actions.long()[:, None]).squeeze(1)
-                loss = nn.functional.mse_loss(q, td_target)
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                if step % 100 < args.train_frequency or step + args.train_frequency > args.total_timesteps:
-                    run.log("metrics.csv", step, metrics(loss.detach(), q.detach(), next_q, beta))
-            if step % args.target_network_frequency == 0:
-                target.load_state_dict(online.state_dict())
-        run.finish(online, counter)
-    return run.dir
+def make_replay(capacity: int, space: Any) -> np.ndarray:
+    """A table with a row for each transition."""
+    state = np.dtype((np.float32, space.shape))
+    return np.zeros(capacity, list(zip(TRANSITION, (state, np.int64, np.float32, state, np.float32))))
 
 
 # ==== Nothing below changes what is learned: checks and the run's files. Skip it freely. ====
 
-ALGORITHM, NOT_SETTINGS = "states_sql_small", {"run_dir", "track"}
-FILES = "episodes.csv", "metrics.csv", "config.json", "model.pt", "density.pt"
-WANDB = {"project": os.environ.get("WANDB_PROJECT", "states-sql"), "console": "off", "host": "", "disable_git": True}
-WANDB |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False, "reinit": "create_new"}
-SOURCES = [Path(globals().get("__file__", "notebook")), Path(cts.__file__)]
-CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SOURCES[0].is_file() else os.urandom(8).hex()
+ALGORITHM = "states_sql_small"
+SCRIPT = Path(globals().get("__file__", "notebook"))
+SOURCES = [SCRIPT, Path(cts.__file__)]  # a run is tied to the code in these files
+CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SCRIPT.is_file() else os.urandom(8).hex()
+NOT_SETTINGS = {"run_dir", "track"}
+LOGS = "episodes.csv", "metrics.csv"
+FILES = *LOGS, "config.json", "model.pt", "density.pt"
 
 
 class RunError(ValueError):
@@ -227,61 +267,86 @@ def checked(args: Args) -> Args:
     return args
 
 
-def metrics(loss: Tensor, q: Tensor, next_q: Tensor, beta: Tensor) -> dict[str, Any]:
-    if not loss.isfinite():
-        raise RunError("the loss is not finite. Check the task's rewards and states, or lower --learning-rate")
-    policy = (beta[:, None] * (next_q - next_q.amax(1, keepdim=True))).softmax(1)
-    row = {"losses/td_loss": loss, "losses/q_values": q.mean()}
-    row |= {f"temperature/beta_p{percent}": beta.quantile(percent / 100) for percent in (10, 50, 90)}
-    return row | {"temperature/entropy": -policy.xlogy(policy).sum(1).mean() / np.log(max(2, next_q.shape[1]))}
+class Run:
+    """A run's directory, with the progress bar and W&B. An unfinished run of the same code and flags starts again."""
 
-
-class Run(ExitStack):
-    def begin(self, args: Args, counter: Any) -> bool:
-        """Claim the directory. An unfinished run of the same code and flags starts again. False if it has finished."""
+    def __init__(self, args: Args, counter: Any, cleanup: ExitStack) -> None:
+        self.args, self.cleanup = args, cleanup
         self.dir = Path(args.run_dir or f"runs/{ALGORITHM}__{os.urandom(4).hex()}").expanduser()
-        flags = json.loads(json.dumps({name: value for name, value in vars(args).items() if name not in NOT_SETTINGS}))
-        self.config: dict[str, Any] = {"format_version": 2, "algorithm": ALGORITHM, "script": SOURCES[0].name}
-        self.config |= {"script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()], "args": flags}
-        self.config["density"] = None if counter is None else f"{type(counter).__name__}({counter.extra_repr()})"
         self.dir.mkdir(parents=True, exist_ok=True)
         if os.access(self.dir, os.W_OK):  # a finished run may be read-only
-            self.enter_context(FileLock(self.dir / ".lock", timeout=0))
-        saved: dict[str, Any] = {}
+            cleanup.enter_context(FileLock(self.dir / ".lock", timeout=0))
+        settings = {name: value for name, value in asdict(args).items() if name not in NOT_SETTINGS}
+        self.config: dict[str, Any] = {
+            "format_version": 2,
+            "algorithm": ALGORITHM,
+            "script": SCRIPT.name,
+            "script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()],
+            "args": json.loads(json.dumps(settings)),  # as they will be read back, with lists for tuples
+            "density": None if counter is None else f"{type(counter).__name__}({counter.extra_repr()})",
+        }
+        stored: dict[str, Any] = {}
         with suppress(FileNotFoundError, ValueError, TypeError):
-            saved = dict(json.loads((self.dir / "config.json").read_bytes()))
-        if any((self.dir / name).exists() for name in FILES) and not self.config.items() <= saved.items():
+            stored = dict(json.loads((self.dir / "config.json").read_bytes()))
+        differs = any(stored.get(name) != value for name, value in self.config.items())
+        if differs and any((self.dir / name).exists() for name in FILES):
             raise RunError(f"--run-dir {self.dir} holds files of other flags or code, or damaged ones. Choose another")
-        if saved.get("finished"):
-            if zlib.crc32((self.dir / "model.pt").read_bytes()) != saved["checksums"]["model.pt"]:
-                raise RunError(f"{self.dir / 'model.pt'} is damaged")
-            return False
-        (self.dir / "config.json").write_text(json.dumps(self.config | {"finished": False}, indent=2))
-        self.files = {name: self.enter_context((self.dir / name).open("w", 1)) for name in FILES[:2]}
-        self.rows, self.wandb = list[dict[str, float]](), None
-        if args.track:
-            settings = WANDB | {"root_dir": os.path.abspath(os.environ.get("WANDB_DIR", self.dir)), "save_code": False}
-            self.wandb = self.enter_context(import_module("wandb").init(config=flags, settings=settings))
-        return True
+        self.finished = stored.get("finished", False)
+        if self.finished and self._checksum("model.pt") != stored["checksums"]["model.pt"]:
+            raise RunError(f"{self.dir / 'model.pt'} is damaged")
 
-    def log(self, name: str, step: int, row: dict[str, Any]) -> None:
-        row = {"global_step": step} | {column: float(value) for column, value in row.items()}
-        self.rows.append(row)
-        if not self.files[name].tell():
-            print(*row, sep=",", file=self.files[name])
-        print(*(f"{value:.10g}" for value in row.values()), sep=",", file=self.files[name])
+    def steps(self) -> Any:
+        """Start the run's files, and count its steps from 1."""
+        (self.dir / "config.json").write_text(json.dumps(self.config | {"finished": False}, indent=2))
+        self.files = {name: self.cleanup.enter_context((self.dir / name).open("w", buffering=1)) for name in LOGS}
+        self.returns: list[float] = []
+        self.wandb = self.cleanup.enter_context(self._start_wandb()) if self.args.track else None
+        return trange(1, self.args.total_timesteps + 1, unit="step", mininterval=0.1 if sys.stderr.isatty() else 30)
+
+    def log_game(self, step: int, score: float, length: int, cut: bool) -> None:
+        self.returns.append(float(score))
+        self._log("episodes.csv", step, {"episodic_return": score, "episodic_length": length, "cut": cut})
+
+    def log_update(self, step: int, loss: Tensor, q: Tensor, next_q: Tensor, beta: Tensor) -> None:
+        if not loss.isfinite():
+            raise RunError("the loss is not finite. Check the task's rewards and states, or lower --learning-rate")
+        policy = (beta[:, None] * (next_q - next_q.amax(1, keepdim=True))).softmax(1)
+        entropy = -policy.xlogy(policy).sum(1).mean() / np.log(max(2, next_q.shape[1]))
+        metrics = {"losses/td_loss": loss, "losses/q_values": q.mean()}
+        metrics |= {f"temperature/beta_p{percent}": beta.quantile(percent / 100) for percent in (10, 50, 90)}
+        self._log("metrics.csv", step, metrics | {"temperature/entropy": entropy})
+
+    def finish(self, models: dict[str, Any]) -> None:
+        models = {name: model for name, model in models.items() if model is not None}
+        for name, model in models.items():
+            torch.save(model.state_dict(), self.dir / name)
+        self.config["checksums"] = {name: self._checksum(name) for name in models}
+        self.config |= {"finished": True, "games": len(self.returns), "total_return": sum(self.returns)}
+        (self.dir / "config.json").write_text(json.dumps(self.config, indent=2))
+        if last := self.returns[-20:]:
+            print(f"The last {len(last)} game(s) averaged {np.mean(last):.2f}")
+
+    def _checksum(self, name: str) -> int:
+        return zlib.crc32((self.dir / name).read_bytes())
+
+    def _log(self, name: str, step: int, values: dict[str, Any]) -> None:
+        row = {"global_step": step} | {column: float(value) for column, value in values.items()}
+        writer = csv.writer(self.files[name], lineterminator="\n")
+        if self.files[name].tell() == 0:
+            writer.writerow(row.keys())
+        writer.writerow(f"{value:.10g}" for value in row.values())
         if self.wandb:
             self.wandb.log({key.replace("episodic_", "charts/episodic_"): value for key, value in row.items()}, step)
 
-    def finish(self, network: nn.Module, counter: Any) -> None:
-        for name, part in ("model.pt", network), ("density.pt", counter):
-            if part is not None:
-                torch.save(part.state_dict(), self.dir / name)
-                self.config.setdefault("checksums", {})[name] = zlib.crc32((self.dir / name).read_bytes())
-        returns = [row["episodic_return"] for row in self.rows if "episodic_return" in row]
-        self.config |= {"finished": True, "games": len(returns), "total_return": sum(returns)}
-        (self.dir / "config.json").write_text(json.dumps(self.config, indent=2))
-        print(f"The last {len(returns[-20:])} game(s) averaged {np.mean(returns[-20:] or np.nan):.2f}")
+    def _start_wandb(self) -> wandb.Run:
+        private: dict[str, Any] = {"console": "off", "host": "", "disable_git": True, "save_code": False}
+        private |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False}
+        return wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "states-sql"),
+            dir=os.path.abspath(os.environ.get("WANDB_DIR", self.dir)),
+            config=self.config["args"],
+            settings=wandb.Settings(reinit="create_new", **private),  # the caller's own run stays open
+        )
 
 
 def main() -> None:
@@ -290,10 +355,10 @@ def main() -> None:
     sys.path.append(os.getcwd())  # for the module of a module:Env-v0
     try:
         print(f"The finished run is in {train(tyro.cli(Args))}")
-    except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, RunError | OSError | MemoryError | KeyboardInterrupt) or "wandb" in repr(type(error)):
-            sys.exit(f"error: {' '.join(str(error).split()) or 'stopped'}")
-        raise  # a fault in the code, which needs its traceback
+    except (RunError, OSError, MemoryError, wandb.Error) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call train(Args(...))

@@ -9,6 +9,10 @@ class CommandError(ValueError):
     """A fault that the user can mend. The command line shows it as one line."""
 
 
+class NeedsUpgrade(CommandError):
+    """A run of an earlier release, which `upgrade` must convert first."""
+
+
 def require(holds: object, message: str) -> None:
     if not holds:
         raise CommandError(message)

@@ -7,6 +7,7 @@ import csv
 import hashlib
 import importlib.util
 import re
+import shlex
 import sys
 import zlib
 from importlib.resources import files
@@ -18,12 +19,15 @@ import rainbow_atari
 import sql_atari
 import states_sql
 import states_sql_atari
-from cleanrl_style.errors import CommandError, errors_of
-from cleanrl_style.files import checksum, read_tensors
+from cleanrl_style.errors import CommandError, NeedsUpgrade, errors_of, require
+from cleanrl_style.files import checksum, read_json, read_tensors
 from cleanrl_style.presets import SMALL
 from rainbow_atari import FORMAT_1_DEFAULTS as FORMAT_1_DEFAULTS
 from rainbow_atari import NOT_SETTINGS as NOT_SETTINGS
 from rainbow_atari import has_sticky_actions as has_sticky_actions
+
+FORMAT_VERSION, OLDEST_FINISHED_FORMAT = 3, 2
+CONFIG_KEYS = {"algorithm": str, "script": str, "script_hashes": list, "finished": bool, "args": dict}
 
 SCRIPTS: dict[str, ModuleType] = {
     script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari, states_sql)
@@ -56,7 +60,8 @@ def find_game(env_id: str) -> str:
 
 def game_name(env_id: str) -> str:
     """An Atari game as the tables name it: bank_heist for BankHeistNoFrameskip-v4."""
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", find_game(env_id)).lower()
+    name = re.sub(r"^ALE/|(NoFrameskip)?-v\d$", "", find_game(env_id))
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
 def is_atari(flags: dict[str, Any]) -> bool:
@@ -99,8 +104,18 @@ def run_code(config: dict[str, Any]) -> tuple[str, ...]:
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
-    with errors_of(rainbow_atari):
-        return rainbow_atari.read_config(run_dir)
+    """A run's config.json. `run_dir` may be a zipfile.Path."""
+    path = run_dir / "config.json"
+    config = read_json(path)
+    version = config.get("format_version") if isinstance(config, dict) else None
+    require(type(version) is int and version >= 1, f"{path} is damaged, or is not the config of a run")
+    require(version <= FORMAT_VERSION, f"{path} has format {version}, and needs a later release than this one")
+    for key, kind in CONFIG_KEYS.items():
+        require(isinstance(config.get(key), kind), f"{path} is damaged: it lacks a valid {key}")
+    if version < (OLDEST_FINISHED_FORMAT if config["finished"] else FORMAT_VERSION):
+        command = f"python -m cleanrl_style.upgrade {shlex.quote(str(run_dir))}"
+        raise NeedsUpgrade(f"{run_dir} is a run of an earlier release. Convert it with: {command}")
+    return config
 
 
 def load_kept(run_dir: Path, config: dict[str, Any], name: str) -> Any:

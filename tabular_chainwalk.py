@@ -11,10 +11,21 @@ So it averages where it knows little and maximises where it knows much. The meth
 The chain has m states in a row. An episode starts at the left end and lasts m steps. Stepping right in the last
 state pays +1, every other step pays −0.1, and N(0, 1) noise hides the difference.
 
-    pip install numpy matplotlib pydantic tqdm tyro    # and "wandb>=0.32" for --track
     python tabular_chainwalk.py    # the thesis's study; figures and CSV files go to chainwalk/
     python tabular_chainwalk.py --chain-lengths 10 --betas 1 10 --kappas --out-dir chainwalk/beta-1
 """
+
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "matplotlib>=3.9,<4",
+#     "numpy>=2,<3",
+#     "pydantic>=2.7,<3",
+#     "tqdm>=4.66,<5",
+#     "tyro>=1,<2",
+#     "wandb>=0.32,<1",  # only for --track
+# ]
+# ///
 
 import csv
 import hashlib
@@ -31,6 +42,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import tyro
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic import Field, TypeAdapter, ValidationError
 from tqdm import tqdm
@@ -203,16 +215,10 @@ def train(args: Args) -> Tables:
 
 NOT_SETTINGS = "out_dir", "track", "wandb_project_name", "wandb_entity"
 TABLES = "summary", "learning_curves", "value_error", "beta_by_state"
-FIGURES = {  # each row of plots: its table, the columns for a line, x, y and y's standard error, and y's label
-    "learning_curves": [("learning_curves", "method", "episode", "mean_return", "standard_error", "expected return")],
-    "diagnostics": [
-        ("value_error", "method", "episode", "bias", "bias_standard_error", "max Q − V*, mean over states"),
-        ("value_error", "method", "episode", "absolute_error", "absolute_standard_error", "mean |max Q − V*|"),
-        ("beta_by_state", "episode", "state", "mean_beta", "standard_error", "StaTeS-SQL's β"),
-    ],
-}
+FIGURES = "learning_curves", "diagnostics"
 COLOURS = "#0072B2", "#56B4E9", "#CC79A7", "#009E73", "#E69F00", "#999999"  # Okabe-Ito
 RESERVED_STYLES = {"q_learning": ("-", "#000000"), "states_sql": ("-", "#D55E00")}
+TO_THE_RIGHT = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "frameon": False}  # of a legend
 
 
 class StudyError(ValueError):
@@ -250,10 +256,67 @@ def save(tables: Tables, out_dir: Path, title: str) -> None:
             writer = csv.DictWriter(file, fieldnames=rows[0])
             writer.writeheader()
             writer.writerows(rows)
-    for name, panels in FIGURES.items():
-        figure = draw(tables, [panel for panel in panels if panel[0] in tables])
+    for name, figure in zip(FIGURES, [draw_learning_curves(tables), draw_diagnostics(tables)]):
         figure.suptitle(title)
         figure.savefig(out_dir / f"{name}.png", dpi=100)
+
+
+def draw_learning_curves(tables: Tables) -> Figure:
+    """Each method's expected return."""
+    figure, (axes,) = plot_grid(tables, n_rows=1)
+    plot_methods(axes, tables["learning_curves"], "mean_return", "standard_error")
+    axes[0].set_ylabel("expected return")
+    return figure
+
+
+def draw_diagnostics(tables: Tables) -> Figure:
+    """Each method's signed and absolute error, where V* is known, and below them StaTeS-SQL's β by state."""
+    if "value_error" in tables:
+        figure, (bias_axes, size_axes, beta_axes) = plot_grid(tables, n_rows=3)
+        plot_methods(bias_axes, tables["value_error"], "bias", "bias_standard_error")
+        bias_axes[0].set_ylabel("max Q − V*, mean over states")
+        plot_methods(size_axes, tables["value_error"], "absolute_error", "absolute_standard_error")
+        size_axes[0].set_ylabel("mean |max Q − V*|")
+    else:
+        figure, (beta_axes,) = plot_grid(tables, n_rows=1)
+
+    for ax, chain in zip(beta_axes, group_by(tables["beta_by_state"], "chain_length").values()):
+        plot_lines(ax, group_by(chain, "episode"), "state", "mean_beta", "standard_error", marker=".")
+        ax.set_yscale("log")
+        ax.locator_params(axis="x", integer=True)
+    beta_axes[0].set_ylabel("StaTeS-SQL's β")
+    beta_axes[-1].legend(title="episode", **TO_THE_RIGHT)
+    return figure
+
+
+def plot_grid(tables: Tables, n_rows: int) -> tuple[Figure, np.ndarray]:
+    """Empty plots [n_rows, chains], with room for legends to their right."""
+    chains = group_by(tables["summary"], "chain_length")
+    figure = Figure(figsize=(3.6 * len(chains) + 2.8, 2.9 * n_rows + 0.7), layout="constrained")
+    grid = figure.subplots(n_rows, len(chains), squeeze=False)
+    for axes in grid:
+        for ax, m in zip(axes, chains):
+            ax.set_title(f"chain of {m}")
+    return figure, grid
+
+
+def plot_methods(axes: np.ndarray, rows: list[Row], y: str, error: str) -> None:
+    """Column `y` against the episode: a plot for each chain, and in it a line for each method."""
+    for ax, chain in zip(axes, group_by(rows, "chain_length").values()):
+        plot_lines(ax, group_by(chain, "method"), "episode", y, error)
+        ax.set_xscale("log")
+    axes[-1].legend(title="method", **TO_THE_RIGHT)
+
+
+def plot_lines(ax: Axes, lines: dict[Any, list[Row]], x: str, y: str, error: str, marker: str = "") -> None:
+    """Column `y` against column `x` for each labelled line, in a band of two standard errors."""
+    styles = itertools.cycle(itertools.product(("--", ":", "-."), COLOURS))
+    for label, rows in lines.items():
+        dashes, colour = RESERVED_STYLES.get(label) or next(styles)
+        xs, ys, errors = np.array([(row[x], row[y], row[error]) for row in rows]).T
+        ax.plot(xs, ys, color=colour, linestyle=dashes, marker=marker, label=label)
+        ax.fill_between(xs, ys - 2 * errors, ys + 2 * errors, color=colour, alpha=0.2, linewidth=0)
+    ax.set_xlabel(x)
 
 
 def group_by(rows: list[Row], column: str) -> dict[Any, list[Row]]:
@@ -261,26 +324,6 @@ def group_by(rows: list[Row], column: str) -> dict[Any, list[Row]]:
     for row in rows:
         groups[row[column]].append(row)
     return groups
-
-
-def draw(tables: Tables, panels: list[tuple[str, ...]]) -> Figure:
-    """One row of plots for each panel, one column for each chain, and the legends to their right."""
-    chains = len(group_by(tables["summary"], "chain_length"))
-    figure = Figure(figsize=(3.6 * chains + 2.8, 2.9 * len(panels) + 0.7), layout="constrained")
-    for (table, by, *columns, y_label), axes in zip(panels, figure.subplots(len(panels), chains, squeeze=False)):
-        for ax, (m, rows) in zip(axes, group_by(tables[table], "chain_length").items()):
-            styles = itertools.cycle(itertools.product(("--", ":", "-."), COLOURS))
-            for label, line in group_by(rows, by).items():
-                dashes, colour = RESERVED_STYLES.get(label) or next(styles)
-                x, y, error = np.array([[row[column] for column in columns] for row in line]).T
-                ax.plot(x, y, color=colour, linestyle=dashes, marker="." if by == "episode" else "", label=label)
-                ax.fill_between(x, y - 2 * error, y + 2 * error, color=colour, alpha=0.2, linewidth=0)
-            ax.set(title=f"chain of {m}", xlabel=columns[0], **{"xscale" if by == "method" else "yscale": "log"})
-            if by == "episode":
-                ax.locator_params(axis="x", integer=True)
-        axes[0].set_ylabel(y_label)
-        axes[-1].legend(title=by, loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
-    return figure
 
 
 def start_tracking(args: Args, config: dict[str, Any]) -> Any:
@@ -311,6 +354,7 @@ def log_to_wandb(run: Any, tables: Tables, out_dir: Path) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a pipe on Windows has no β
     try:
         train(tyro.cli(Args))
     except StudyError as error:

@@ -1,5 +1,6 @@
 """The chain walk's flags, files and tracking."""
 
+import io
 import os
 import subprocess
 import sys
@@ -63,6 +64,15 @@ def test_impossible_values_are_refused_in_one_line(flags, tmp_path, monkeypatch)
     with pytest.raises(SystemExit, match=rf"^error: {flags.split()[0]} [^\n]+$"):
         chainwalk.main()
     assert os.listdir() == ["summary.csv"] and Path("summary.csv").read_text() == "mine"
+
+
+def test_help_can_go_into_a_pipe_that_has_no_greek_letters(monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", pipe)
+    monkeypatch.setattr(sys, "argv", ["tabular_chainwalk.py", "--help"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        chainwalk.main()
+    assert "the discount factor" in pipe.buffer.getvalue().decode("cp1252")
 
 
 def run_tracked(directory, **variables):

@@ -71,8 +71,6 @@ def read_archive(archive: Path) -> Result:
     with tempfile.TemporaryDirectory() as unpacked:
         shutil.unpack_archive(archive, unpacked)
         run = read_run(Path(unpacked))
-    if isinstance(run, str):
-        raise CommandError(f"{archive} is {run}")
     return without_noise(run) if run.game == TASKS["noisy_grid"].env_id else run
 
 

@@ -19,6 +19,14 @@ from cleanrl_style.runs import is_atari, read_config, run_code, task_name
 PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
 
 
+class LeftOut(CommandError):
+    """A folder that gives no result, though nothing in it is damaged."""
+
+    def __init__(self, directory: Path, reason: str) -> None:
+        super().__init__(f"{directory} is left out: {reason}")
+        self.reason = reason
+
+
 class Evaluation(NamedTuple):
     score: float
     games: int
@@ -92,18 +100,18 @@ def read_evaluations(directory: Path, config: dict[str, Any]) -> dict[str, Evalu
     return found
 
 
-def read_run(directory: Path, unfinished: bool = False) -> Result | str:
-    """A run's result, or the reason why it has none. With `unfinished`, a run that is part way has one too."""
+def read_run(directory: Path, unfinished: bool = False) -> Result:
+    """A run's result. With `unfinished`, a run that is part way has one too."""
     if not (directory / "config.json").exists():
-        return "without a config.json"
+        raise LeftOut(directory, "without a config.json")
     try:
         config = read_config(directory)
-    except CommandError:
+    except CommandError as error:
         if (directory / "episodes.csv").exists():
             raise
-        return "not a run"  # some other program's config.json
+        raise LeftOut(directory, "not a run") from error  # some other program's config.json
     if not (config["finished"] or unfinished):
-        return "unfinished (--unfinished draws them)"
+        raise LeftOut(directory, "unfinished (--unfinished draws them)")
     try:
         method, flags = identify(config)
         game, seed, total = task_name(flags), flags["seed"], flags["total_timesteps"]
@@ -113,7 +121,7 @@ def read_run(directory: Path, unfinished: bool = False) -> Result | str:
         raise CommandError(f"{directory / 'config.json'}: {error}") from error
     games = read_episodes(directory / "episodes.csv", config, total)
     if games.empty:
-        return "with no game that ended"
+        raise LeftOut(directory, "with no game that ended")
     metrics = read_metrics(directory / "metrics.csv", config, flags)
     result = Result(
         directory=directory,
@@ -163,11 +171,10 @@ def load_results(runs_dir: Path, unfinished: bool = False, mix_code: bool = Fals
         raise CommandError(f"{runs_dir} is not a folder")
     found, left_out = [], defaultdict(list)
     for directory in tqdm(find_runs(runs_dir), unit="run", disable=None, leave=False):
-        result = read_run(directory, unfinished)
-        if isinstance(result, str):
-            left_out[result].append(str(directory))
-        else:
-            found.append(result)
+        try:
+            found.append(read_run(directory, unfinished))
+        except LeftOut as error:
+            left_out[error.reason].append(str(directory))
     results: dict[tuple[str, Method, int], Result] = {}
     for result in sorted(found if mix_code else tell_code_apart(found), key=lambda result: not result.finished):
         first = results.setdefault((result.game, result.method, result.seed), result)

@@ -5,13 +5,14 @@ import json
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cleanrl_style.errors import CommandError
+from cleanrl_style.errors import CommandError, require
 from cleanrl_style.files import read_json
 
 
@@ -54,7 +55,7 @@ def numbers(path: Path, cells: pd.Series) -> pd.Series:
 
 
 def check_totals(path: Path, returns: pd.Series, record: dict[str, Any]) -> None:
-    """Against what the writer of the file recorded. Format 1 recorded nothing."""
+    """Against what the writer of the file recorded, if it did."""
     if len(returns) != record.get("games", len(returns)):
         raise CommandError(
             f"{path} has {len(returns)} games, and {record['games']} were played: rows were lost or added"
@@ -72,12 +73,10 @@ def read_episodes(path: Path, config: dict[str, Any], total: int) -> pd.DataFram
     games = read_csv(path, ["global_step", "episodic_return", "episodic_length"], not config["finished"])
     games = games.sort_values("global_step", kind="stable")
     ends = games["global_step"]
-    for step in ends[ends.duplicated() | ~ends.between(1, total) | (ends % 1 != 0)][:1]:
-        raise CommandError(f"{path}: global_step {step:.15g} is repeated, or is not a whole step from 1 to {total}")
-    for step in ends[games["episodic_length"].cumsum() != ends][:1]:
-        raise CommandError(
-            f"{path}: the games' lengths do not sum to global_step {step:.0f}, so rows were lost or changed"
-        )
+    odd = ends[ends.duplicated() | ~ends.between(1, total) | (ends % 1 != 0)]
+    require(odd.empty, f"{path}: global_step {odd.min():.15g} is repeated, or is not a whole step from 1 to {total}")
+    odd = ends[games["episodic_length"].cumsum() != ends]
+    require(odd.empty, f"{path}: the lengths do not sum to global_step {odd.min():.0f}, so rows were lost or changed")
     check_totals(path, games["episodic_return"], config)
     longest = config["args"].get("max_episode_frames", np.inf) / 4
     if config["finished"] and total - max(ends, default=0) > longest:
@@ -90,17 +89,20 @@ def read_metrics(path: Path, config: dict[str, Any], flags: dict[str, Any]) -> p
     if not path.exists() or not (config["finished"] or path.stat().st_size):
         return pd.DataFrame()
     table = read_csv(path, ["global_step"], growing=not config["finished"])
-    own = [name for name in table if name.startswith(("losses/td_loss", "temperature/beta_p", "temperature/entropy"))]
-    updates = table.dropna(subset=own, how="all") if own else table
-    for name in own:
-        numbers(path, updates[name])
+    losses = [name for name in table if name == "losses/td_loss"]
+    temperature = [name for name in table if name.startswith(("temperature/beta_p", "temperature/entropy"))]
+    updates = table.dropna(subset=losses + temperature, how="all") if losses + temperature else table
+    soft = updates[temperature].dropna(how="all")  # a batch in which nothing bootstraps has no β
+    for _, cells in *updates[losses].items(), *soft.items():
+        numbers(path, cells)
     steps, total = np.sort(updates["global_step"]), flags["total_timesteps"]
     if len(steps) and (steps[0] < 1 or steps[-1] > total or (np.diff(steps) == 0).any()):
         raise CommandError(f"{path} has a global_step that is repeated, or is not from 1 to {total}")
     usual = max(100, np.median(np.diff(steps))) if len(steps) > 2 else 100
     edges = np.array([flags["learning_starts"], *steps, *([total] if config["finished"] else [])])
-    for gap in np.flatnonzero(np.diff(edges) > usual + flags["train_frequency"])[:1]:
-        raise CommandError(f"{path} has lost the rows from step {edges[gap]:.0f} to {edges[gap + 1]:.0f}")
+    for start, end in pairwise(edges):
+        if end - start > usual + flags["train_frequency"]:
+            raise CommandError(f"{path} has lost the rows from step {start:.0f} to {end:.0f}")
     return table.set_index("global_step").apply(pd.to_numeric, errors="coerce")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import METHODS, PRESETS, SMALL, THESIS_METHODS, small_method
-from cleanrl_style.runs import FORMAT_1_DEFAULTS, NOT_SETTINGS, is_atari, script_path, stickiness, stock_script
+from cleanrl_style.runs import NOT_SETTINGS, is_atari, script_path, stickiness, stock_script
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Method:
     @property
     def in_thesis(self) -> bool:
         """Whether Table B.1 has a column for exactly these settings. The thesis leaves a few choices open."""
-        open_choices = "checkpoint_frequency=", "format=", "code="
+        open_choices = "checkpoint_frequency=", "code="
         return self.base in THESIS_METHODS and all(change.startswith(open_choices) for change in self.changes)
 
 
@@ -46,9 +46,9 @@ def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
-    """A run's method, and its flags, with its format's default for any that the config lacks."""
+    """A run's method, and its flags."""
     algorithm, script = config["algorithm"], stock_script(config)
-    defaults = as_stored(asdict(script.Args())) | (FORMAT_1_DEFAULTS if config["format_version"] == 1 else {})
+    defaults = as_stored(asdict(script.Args()))
     flags = defaults | config["args"]
     settings = {name: value for name, value in flags.items() if name not in {*NOT_SETTINGS, "seed", "env_id"}}
     settings["script"], defaults["script"] = config["script"], script_path(script).name
@@ -57,6 +57,7 @@ def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
         f"CTS(size={flags.get('density_size')}, levels={flags.get('density_levels')})",
     ):
         settings["density"] = config["density"]
+    settings |= {f"density.{name}": value for name, value in config.get("density_settings", {}).items()}
     if is_atari(flags):
         del settings["repeat_action_probability"]
         if chance := stickiness(flags):
@@ -72,7 +73,7 @@ def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
         names = [name for name, (of, own) in THESIS_METHODS.items() if of == algorithm and own.items() <= flags.items()]
         names = (names or [algorithm]) + [name for name, (of, _) in PRESETS.items() if of == algorithm]
         base = min(names, key=lambda name: len(changes_from(name)))
-    changes = changes_from(base) | ({"format": 1} if config["format_version"] == 1 else {})
+    changes = changes_from(base)
 
     labels = tuple(f"{name}={text(value)}" for name, value in changes.items())
     sizes = tuple((name, value if isinstance(value, int | float) else 0) for name, value in changes.items())

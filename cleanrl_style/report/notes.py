@@ -5,7 +5,6 @@ from collections import defaultdict
 from cleanrl_style.presets import PER_STATE
 from cleanrl_style.report.methods import Method
 from cleanrl_style.report.study import Study
-from cleanrl_style.runs import FORMAT_1_NOTE
 
 EVEN_BETA = 2  # below this ratio of a batch's 90th percentile to its 10th, β hardly depends on the state
 
@@ -25,8 +24,6 @@ def study_notes(study: Study) -> list[str]:
         ],
     }
     notes += [f"{title}: {', '.join(names)}." for title, names in lists.items() if names]
-    if any("format=1" in method.changes for method in study.methods):
-        notes.append(f"{FORMAT_1_NOTE}. They are never pooled with later runs.")
     if study.view.baselines == "thesis" and "pitfall" in study.games:
         notes.append("The thesis's human and random scores for pitfall are River Raid's. They are used as printed.")
     return notes

@@ -111,6 +111,14 @@ def test_metrics_may_be_thinned_evenly_and_in_no_other_way(add_run, study, damag
         study()
 
 
+def test_a_batch_with_no_beta_leaves_the_other_rows_as_they_are(add_run, study):
+    def row(step):
+        return (0.1, 1, 2, 3, 0.5) if step % 5_000 else (0.1, "", "", "", "")
+
+    write_metrics(add_run(), ["losses/td_loss", *TEMPERATURE], row)
+    assert study()[0].tables["beta"].beta_p50.tolist() == [2] * 100
+
+
 @pytest.mark.parametrize("flags", [{"env_id": "Chess960"}, {"seed": "one"}, {"total_timesteps": 0}])
 def test_a_config_with_impossible_flags_is_named(add_run, study, flags):
     directory = add_run(**flags)

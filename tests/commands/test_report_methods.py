@@ -29,6 +29,7 @@ from cleanrl_style.runs import read_table
         (QUICK | {"algorithm": "rainbow", "n_step": 3}, "rainbow_quick (n_step=3)", False),
         ({"config": {"density": "Mine()"}}, "states_sql (density=Mine())", False),
         ({"config": {"density": "CTS(size=6, levels=8)"}}, "states_sql (density=CTS(size=6, levels=8))", False),
+        ({"config": {"density_settings": {"scale": "2.0"}}}, "states_sql (density.scale=2.0)", False),
         ({"config": {"script": "mine.py"}, "extra": 2}, "states_sql (extra=2, script=mine.py)", False),
         ({"config": {"algorithm": "mine", "script": "mine.py"}}, "mine (script=mine.py)", False),
         ({"config": {"args": {"env_id": "Breakout", "seed": 1}}}, "states_sql", True),

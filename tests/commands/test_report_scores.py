@@ -89,7 +89,7 @@ def test_a_beta_that_hardly_differs_between_states_is_named(add_run, study):
     assert study()[1].count("β hardly differs between states for states_sql on breakout") == study()[1].count("β") == 1
 
 
-def test_an_evaluation_from_format_1_stands_beside_the_score(add_run, study):
+def test_an_evaluation_with_no_record_stands_beside_the_score(add_run, study):
     for seed, returns in enumerate([[10, 20, 30], [40]]):
         lines = "".join(f"{value},5\n" for value in returns)
         (add_run(seed=seed) / "evaluation.csv").write_text("episodic_return,episodic_length\n" + lines)

@@ -1,24 +1,30 @@
-"""StaTeS-SQL on Atari: soft Q-learning with β(s′) = 1e-7 + κ·n(s′), where n is a pseudo-count of value updates.
+"""StaTeS-SQL on Atari: soft Q-learning that trusts a state's values as far as it has trained them.
 
-Q-learning bootstraps from max Q(s′), which trusts estimates that may be noise. Soft Q-learning bootstraps from
-mellowmax(Q(s′), β), which runs from the mean of Q to its maximum as β grows. β shapes the target, and never the
-acting. The rest is Rainbow with 1-step returns.
+    target = r + γ·mellowmax(Q(s′), β)        β = 1e-7 + κ·n(s′)
+
+Q-learning bootstraps from max Q(s′), which may be noise. Mellowmax runs from the mean of Q to its maximum as β grows,
+and n is a pseudo-count of value updates. β shapes the target, and never the acting. The rest is 1-step Rainbow.
 
     python states_sql_atari.py --env-id Breakout --run-dir runs/breakout    # needs cts.py; run it again to resume
     python states_sql_atari.py --shuffle-beta    # the control: the same temperatures, with no tie to the state
 
 An independent implementation of Dailin Hu's MSc thesis, StaTeS-SQL (UC Irvine, 2022), whose equation numbers it cites.
-It needs: pip install torch gymnasium ale-py opencv-python-headless numpy tyro pydantic filelock tqdm wandb
 """
+
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "torch>=2.11,<3", "gymnasium>=1.2,<2", "ale-py>=0.11,<1", "opencv-python-headless>=4.10,<6", "numpy>=2,<3",
+#     "pyzstd>=0.19,<1", "tyro>=1,<2", "pydantic>=2.7,<3", "filelock>=3.13,<5", "tqdm>=4.66,<5", "wandb>=0.32,<1",
+# ]
+# ///
 
 import copy
 import csv
 import difflib
 import gzip
 import hashlib
-import io
 import json
-import math
 import os
 import re
 import shlex
@@ -27,99 +33,25 @@ import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
-from importlib.metadata import version
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import ale_py
-import cv2
 import filelock
 import gymnasium as gym
 import numpy as np
+import pyzstd
 import torch
-import torch.nn.functional as F
 import tyro
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from tqdm import tqdm
 
 import cts
-
-ALGORITHM = "states_sql"
-SCRIPT = Path(globals().get("__file__", "notebook"))
-
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(ge=1e-10, le=1e20)]
-NonNegative = Annotated[float, Field(ge=0, le=1e20)]
-Steps = Annotated[int, Field(ge=1, lt=2**63)]
-Size = Annotated[int, Field(ge=1, le=2**14)]
-
-
-@dataclass
-class Args:
-    """Periods and lengths are in agent steps of four frames, unless a name says frames."""
-
-    env_id: str = "BreakoutNoFrameskip-v4"  # the game: Breakout, bank_heist, or ALE/Breakout-v5 for sticky actions
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1  # seeds the weights, the noise, replay and the emulator
-    total_timesteps: Steps = 500_000  # the length of the run
-
-    kappa: NonNegative = 0.01  # κ, the growth of β with each counted value update
-    beta_min: Positive = 1e-7  # β for a state that has never been updated
-    shuffle_beta: bool = False  # permute β within each batch: the same temperatures, with no tie to the state
-    density_size: Annotated[int, Field(ge=1, le=84)] = 42  # CTS, the density model, shrinks a frame to this side
-    density_levels: Annotated[int, Field(ge=2, le=256)] = 8  # CTS's grey levels; its memory grows as their fifth power
-    relative_entropy: bool = True  # shift atoms by (H − log|A|)/β; off, by H/β as the thesis prints it
-
-    n_step: Steps = 1  # rewards summed before bootstrapping
-    double: bool = True  # the online network chooses the next action, and the target network values it
-    dueling: bool = True  # separate value and advantage streams
-    noisy: bool = True  # explore with noisy layers; off, with ε-greedy
-    prioritized: bool = True  # replay transitions by their error; off, uniformly
-    distributional: bool = True  # learn a distribution of returns; off, its mean under squared loss
-
-    learning_rate: Positive = 6.25e-5  # Adam's step size
-    adam_eps: Positive = 1e-8  # Adam's ε; a weight whose gradients stay far below it hardly moves
-    gamma: Share = 0.99  # the discount factor
-    buffer_size: Steps = 1_000_000  # the most transitions that replay holds, at 7 kB each
-    batch_size: Size = 32  # transitions in an update
-    learning_starts: Annotated[int, Field(ge=0)] = 2_000  # steps played before the first update
-    train_frequency: Steps = 4  # steps between updates, and between draws of the noise
-    target_network_frequency: Steps = 500  # steps between copies to the target network
-    pixel_scale: Positive = 1.0  # multiplies the pixels, which run from 0 to 255
-    init: Literal["glorot", "torch"] = "glorot"  # the first weights: Glorot-uniform with zero biases, or torch's own
-    channels: tuple[Size, ...] = (32, 32, 64)  # each convolution's output channels
-    kernels: tuple[Size, ...] = (8, 4, 3)  # each convolution's kernel size
-    strides: tuple[Size, ...] = (4, 2, 1)  # each convolution's stride
-    hidden_units: Size = 512  # the width of each stream's hidden layer
-    noise_std: NonNegative = 0.5  # noisy: σ₀, the initial scale of the noise
-    n_atoms: Annotated[int, Field(ge=2, le=1024)] = 51  # distributional: the number of atoms
-    v_min: Annotated[float, Field(ge=-1e20)] = -10.0  # distributional: the lowest atom
-    v_max: Annotated[float, Field(le=1e20)] = 10.0  # distributional: the highest atom
-    prioritized_replay_alpha: Share = 0.5  # prioritized: the priority exponent
-    prioritized_replay_beta: Share = 0.4  # prioritized: the first importance exponent, which grows to 1
-    noisy_epsilon: bool = False  # noisy: explore with ε-greedy as well
-    start_e: Share = 1.0  # ε-greedy: the first ε
-    end_e: Share = 0.01  # ε-greedy: the last ε
-    exploration_fraction: Share = 0.1  # ε-greedy: the share of the run over which ε falls
-    repeat_action_probability: Share | None = None  # sticky actions; by default 0.25 for a v0 or v5 id, and else 0
-    fire: bool = True  # press FIRE for the agent at a game's start and after a lost life, in games that have it
-    max_episode_frames: Annotated[int, Field(gt=30, lt=2**31)] = 108_000  # a game is cut after this many frames
-
-    run_dir: str | Path | None = None  # where the run's files go, or the run to continue; by default a new one in runs/
-    checkpoint_frequency: Steps = 25_000  # save, and reseed, at the first game end after each such interval
-    mix_code: bool = False  # continue a run, or accept it as finished, though another version of this file made it
-    exp_name: str = SCRIPT.stem  # part of the run's name
-    cuda: bool = True  # use a GPU if there is one
-    compile: bool = False  # put acting and the loss through torch.compile, on a GPU with CUDA graphs
-    torch_deterministic: bool = True  # keep cuDNN to its deterministic algorithms
-    track: bool = False  # log to Weights & Biases too
-    wandb_project_name: str = os.environ.get("WANDB_PROJECT", "states-sql")  # with --track: the W&B project
-    wandb_entity: str | None = None  # with --track: the W&B team
-
 
 # ---- The method. Shapes: B batch, A actions, N atoms. ----
 
@@ -179,25 +111,98 @@ def temperature_metrics(next_q: Tensor, beta: Tensor) -> dict[str, Tensor]:
     """The batch's β, and how soft it makes the target: an entropy of 1 is the mean of Q, and 0 its maximum."""
     _, entropy = soft_policy(next_q, beta)
     metrics = {f"temperature/beta_p{percent}": beta.quantile(percent / 100) for percent in (10, 50, 90)}
-    return metrics | {"temperature/entropy": entropy.mean() / math.log(next_q.shape[1])}
+    return metrics | {"temperature/entropy": entropy.mean() / np.log(next_q.shape[1])}
 
 
-# ---- The environment ----
+# ---- The flags ----
+
+ALGORITHM, FORMAT_VERSION = "states_sql", 3
+SCRIPT = Path(globals().get("__file__", "notebook"))
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(ge=1e-10, le=1e20)]
+NonNegative = Annotated[float, Field(ge=0, le=1e20)]
+Steps = Annotated[int, Field(ge=1, lt=2**63)]
+Size = Annotated[int, Field(ge=1, le=2**14)]
+
+
+@dataclass
+class Args:
+    """Periods and lengths are in agent steps of four frames, unless a name says frames."""
+
+    env_id: str = "BreakoutNoFrameskip-v4"  # the game: Breakout, bank_heist, or ALE/Breakout-v5 for sticky actions
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1  # seeds the weights, the noise, replay and the emulator
+    total_timesteps: Steps = 500_000  # the length of the run
+
+    kappa: NonNegative = 0.01  # κ, the growth of β with each counted value update
+    beta_min: Positive = 1e-7  # β for a state that has never been updated
+    shuffle_beta: bool = False  # permute β within each batch: the same temperatures, with no tie to the state
+    density_size: Annotated[int, Field(ge=1, le=84)] = 42  # CTS, the density model, shrinks a frame to this side
+    density_levels: Annotated[int, Field(ge=2, le=256)] = 8  # CTS's grey levels; its memory grows as their fifth power
+    relative_entropy: bool = True  # shift atoms by (H − log|A|)/β; off, by H/β as the thesis prints it
+
+    n_step: Steps = 1  # rewards summed before bootstrapping
+    double: bool = True  # the online network chooses the next action, and the target network values it
+    dueling: bool = True  # separate value and advantage streams
+    noisy: bool = True  # explore with noisy layers; off, with ε-greedy
+    prioritized: bool = True  # replay transitions by their error; off, uniformly
+    distributional: bool = True  # learn a distribution of returns; off, its mean under squared loss
+
+    learning_rate: Positive = 6.25e-5  # Adam's step size
+    adam_eps: Positive = 1e-8  # Adam's ε; a weight whose gradients stay far below it hardly moves
+    gamma: Share = 0.99  # the discount factor
+    buffer_size: Steps = 1_000_000  # the most transitions that replay holds, at 1 to 5 kB each
+    batch_size: Size = 32  # transitions in an update
+    learning_starts: Annotated[int, Field(ge=0)] = 2_000  # steps played before the first update
+    train_frequency: Steps = 4  # steps between updates, and between draws of the noise
+    target_network_frequency: Steps = 500  # steps between copies to the target network
+    pixel_scale: Positive = 1.0  # multiplies the pixels, which run from 0 to 255
+    init: Literal["glorot", "torch"] = "glorot"  # the first weights: Glorot-uniform with zero biases, or torch's own
+    channels: tuple[Size, ...] = (32, 32, 64)  # each convolution's output channels
+    kernels: tuple[Size, ...] = (8, 4, 3)  # each convolution's kernel size
+    strides: tuple[Size, ...] = (4, 2, 1)  # each convolution's stride
+    hidden_units: Size = 512  # the width of each stream's hidden layer
+    noise_std: NonNegative = 0.5  # noisy: σ₀, the initial scale of the noise
+    n_atoms: Annotated[int, Field(ge=2, le=1024)] = 51  # distributional: the number of atoms
+    v_min: Annotated[float, Field(ge=-1e20)] = -10.0  # distributional: the lowest atom
+    v_max: Annotated[float, Field(le=1e20)] = 10.0  # distributional: the highest atom
+    prioritized_replay_alpha: Share = 0.5  # prioritized: the priority exponent
+    prioritized_replay_beta: Share = 0.4  # prioritized: the first importance exponent, which grows to 1
+    noisy_epsilon: bool = False  # noisy: explore with ε-greedy as well
+    start_e: Share = 1.0  # ε-greedy: the first ε
+    end_e: Share = 0.01  # ε-greedy: the last ε
+    exploration_fraction: Share = 0.1  # ε-greedy: the share of the run over which ε falls
+    repeat_action_probability: Share | None = None  # sticky actions; by default 0.25 for a v0 or v5 id, and else 0
+    fire: bool = True  # press FIRE for the agent at a game's start and after a lost life, in games that have it
+    max_episode_frames: Annotated[int, Field(gt=30, lt=2**31)] = 108_000  # a game is cut after this many frames
+
+    run_dir: str | Path | None = None  # where the run's files go, or the run to continue; by default a new one in runs/
+    checkpoint_frequency: Steps = 25_000  # save, and reseed, at the first game end after each such interval
+    mix_code: bool = False  # continue a run, or accept it as finished, though another version of this file made it
+    exp_name: str = SCRIPT.stem  # part of the run's name
+    cuda: bool = True  # use a GPU if there is one
+    compile: bool = False  # put acting and the loss through torch.compile, on a GPU with CUDA graphs
+    torch_deterministic: bool = True  # keep cuDNN, and the code of --compile, to deterministic algorithms
+    track: bool = False  # log to Weights & Biases too
+    wandb_project_name: str = os.environ.get("WANDB_PROJECT", "states-sql")  # with --track: the W&B project
+    wandb_entity: str | None = None  # with --track: the W&B team
+
+
+# ---- The environment, the network and replay ----
 
 SIDE, STACK, FRAME_SKIP, MAX_NOOPS = 84, 4, 4, 30
 
 
-class AtariStack(gym.Wrapper):
-    """The preprocessing of Mnih et al. (2015). A state is the last four frames, as uint8 [4, 84, 84].
+class AtariSteps(gym.Wrapper):
+    """The steps of Mnih et al. (2015): four frames, seen as the brighter of the last two, since sprites flicker.
 
-    An episode is a whole game. A lost life only sets info["life_lost"]: the game and its frame stack go on. Unlike
-    gymnasium's AtariPreprocessing, a game's last step returns its own frame, from which a cut game bootstraps.
-    With `fire`, the serve is part of `reset` and of a step that loses a life. Its reward goes to the adjoining step.
+    An episode is a whole game, and a lost life only sets info["life_lost"]. Unlike gymnasium's AtariPreprocessing, a
+    game's last step returns its own frame, from which a cut game bootstraps. With `fire`, the serve is part of
+    `reset` and of a step that loses a life. Its reward goes to the adjoining step.
     """
 
     def __init__(self, env: gym.Env, fire: bool) -> None:
         super().__init__(env)
-        self.observation_space = gym.spaces.Box(0, 255, (STACK, SIDE, SIDE), np.uint8)
         self.ale = env.get_wrapper_attr("ale")
         actions = env.get_wrapper_attr("get_action_meanings")()
         self.serve = actions.index("FIRE") if fire and "FIRE" in actions else None
@@ -210,8 +215,7 @@ class AtariStack(gym.Wrapper):
         self.reward = 0.0  # earned, and not yet returned by a step
         if self.serve is not None:
             self._hold(self.serve)
-        self.stack = np.stack([self._frame()] * STACK)
-        return self.stack, info
+        return np.maximum(self.previous, self.screen), info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         lives = self.ale.lives()
@@ -219,9 +223,8 @@ class AtariStack(gym.Wrapper):
         life_lost = self.ale.lives() < lives
         if life_lost and self.serve is not None and not (terminated or truncated):
             terminated, truncated, info = self._hold(self.serve)
-        self.stack = np.concatenate([self.stack[1:], self._frame()[None]])
         reward, self.reward = self.reward, 0.0
-        return self.stack, reward, terminated, truncated, info | {"life_lost": life_lost}
+        return np.maximum(self.previous, self.screen), reward, terminated, truncated, info | {"life_lost": life_lost}
 
     def _hold(self, action: int) -> tuple[bool, bool, dict]:
         """Hold an action for four frames, or until the game ends."""
@@ -233,48 +236,28 @@ class AtariStack(gym.Wrapper):
                 break
         return terminated, truncated, info
 
-    def _frame(self) -> np.ndarray:
-        steady = np.maximum(self.previous, self.screen)  # some sprites are drawn only on every other frame
-        return cv2.resize(steady, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
-
-def has_sticky_actions(env_id: str) -> bool:
-    """As in gymnasium, v0 and v5 ids have them, and ALE/Breakout is v5. The thesis's v4 and a bare name do not."""
-    typed = env_id.strip().lower()
-    return typed.endswith(("v0", "v5")) or (typed.startswith("ale") and not typed.endswith("v4"))
-
-
-def make_env(
-    env_id: str, max_episode_frames: int = 108_000, fire: bool = True, repeat_action_probability: float | None = None
-) -> gym.Env:
-    if repeat_action_probability is None:
-        repeat_action_probability = 0.25 if has_sticky_actions(env_id) else 0.0
+def make_env(env_id: str, max_episode_frames: int = 108_000, fire: bool = True, sticky: float | None = None) -> gym.Env:
+    """A game whose state is its last four frames, as uint8 [4, 84, 84]. Its statistics are of unclipped rewards."""
+    env_id, chance = find_game(env_id, sticky)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    env = gym.make(
-        f"ALE/{find_game(env_id)}-v5",
-        frameskip=1,  # AtariStack skips the frames
-        repeat_action_probability=repeat_action_probability,
-        max_num_frames_per_episode=max_episode_frames,
-        obs_type="grayscale",
-    )
-    return gym.wrappers.RecordEpisodeStatistics(AtariStack(env.unwrapped, fire))  # whole games, unclipped
-
-
-# ---- The network ----
+    options: dict[str, Any] = {"frameskip": 1, "max_num_frames_per_episode": max_episode_frames}
+    if chance is not None:
+        options["repeat_action_probability"] = chance
+    emulator = gym.make(env_id, obs_type="grayscale", **options).unwrapped
+    env: gym.Env = gym.wrappers.ResizeObservation(AtariSteps(emulator, fire), (SIDE, SIDE))
+    return gym.wrappers.RecordEpisodeStatistics(gym.wrappers.FrameStackObservation(env, STACK))
 
 
 class NoisyLinear(nn.Linear):
     """A layer with weights μ + σ·f(ε_out)·f(ε_in)ᵀ (Fortunato et al., 2017). In eval mode it has no noise."""
 
-    noise_in: Tensor
-    noise_out: Tensor
-
     def __init__(self, inputs: int, outputs: int, noise_std: float) -> None:
         super().__init__(inputs, outputs)  # μ
-        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), noise_std / math.sqrt(inputs)))
-        self.bias_sigma = nn.Parameter(torch.full((outputs,), noise_std / math.sqrt(inputs)))
-        self.register_buffer("noise_in", torch.zeros(inputs))
-        self.register_buffer("noise_out", torch.zeros(outputs))
+        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), noise_std / inputs**0.5))
+        self.bias_sigma = nn.Parameter(torch.full((outputs,), noise_std / inputs**0.5))
+        self.noise_in = nn.Buffer(torch.zeros(inputs))
+        self.noise_out = nn.Buffer(torch.zeros(outputs))
 
     def draw_noise(self) -> None:
         for noise in self.noise_in, self.noise_out:
@@ -292,8 +275,6 @@ class NoisyLinear(nn.Linear):
 
 class QNetwork(nn.Module):
     """uint8 states [B, 4, 84, 84] → log-probabilities [B, A, N] on `support`, or Q [B, A] if that is None."""
-
-    support: Tensor | None
 
     def __init__(self, args: Args, n_actions: int) -> None:
         super().__init__()
@@ -313,18 +294,15 @@ class QNetwork(nn.Module):
 
         self.advantage = stream(n_actions * self.n_atoms)
         self.value = stream(self.n_atoms) if args.dueling else None
-        support = torch.linspace(args.v_min, args.v_max, args.n_atoms)
-        self.register_buffer("support", support if args.distributional else None)
+        self.support = nn.Buffer(torch.linspace(args.v_min, args.v_max, args.n_atoms)) if args.distributional else None
         for layer in self.modules():
             if args.init == "glorot" and isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, obs: Tensor) -> Tensor:
-        pixels = obs.to(torch.float32, memory_format=torch.channels_last, copy=True)  # the fastest layout
-        if self.pixel_scale != 1:
-            pixels *= self.pixel_scale
-        features = self.torso(pixels).permute(0, 2, 3, 1).flatten(1)  # in memory order, so without a copy
+        pixels = torch.stack(obs.unbind(1), 3).float() * self.pixel_scale  # channels last, the fastest layout
+        features = self.torso(pixels.movedim(3, 1)).movedim(1, 3).flatten(1)  # in memory order, so without a copy
         out = self.advantage(features).unflatten(1, (-1, self.n_atoms))  # [B, A, N]
         if self.value is not None:
             out = self.value(features)[:, None] + out - out.mean(1, keepdim=True)
@@ -333,9 +311,6 @@ class QNetwork(nn.Module):
     def q_values(self, out: Tensor) -> Tensor:
         """Q = Σ z·p, from what `forward` returned."""
         return out if self.support is None else (out.exp() * self.support).sum(-1)
-
-
-# ---- Replay ----
 
 
 class Batch(NamedTuple):
@@ -348,122 +323,65 @@ class Batch(NamedTuple):
 
 
 class Replay:
-    """Prioritised n-step replay that stores each frame once. With alpha = 0 it samples uniformly.
+    """Prioritised n-step replay; uniform if alpha = 0. A transition is compressed whole, from 56 kB to 1 or so."""
 
-    Step t puts its transition in a ring of rows, and the newest frame of its state in a ring of frames. A row can be
-    sampled once its k rewards are in. A game's last frame is kept apart, as the next game's first takes its place in
-    the ring. Priorities form a sum tree of two levels: blocks of slots, and the blocks' sums.
-    """
-
+    STATE = np.dtype((np.uint8, (STACK, SIDE, SIDE)))
+    RECORD = np.dtype([("obs", STATE), ("actions", "i8"), ("rewards", "f4"), ("discounts", "f4"), ("next_obs", STATE)])
     BLOCK = 256
-    ARRAYS = "rows", "priorities", "block_sums"
-    ROW = np.dtype(
-        [(name, np.int64) for name in ("game_start", "step", "next_step", "action")]
-        + [("reward", np.float64), ("discount", np.float64), ("ends_game", np.bool_)]
-    )
 
     def __init__(self, capacity: int, n_step: int, gamma: float, alpha: float, device: torch.device) -> None:
         self.capacity, self.n_step, self.gamma, self.alpha, self.device = capacity, n_step, gamma, alpha, device
-        print(f"Replay takes {capacity * SIDE**2 / 1e9:.1f} GB of memory, which --buffer-size limits", flush=True)
-        self.frames = np.full((capacity + STACK, SIDE, SIDE), 0, np.uint8)  # unlike np.zeros, this claims it at once
-        self.rows = np.zeros(capacity, self.ROW)
-        self.last_frames: dict[int, Tensor] = {}  # by the step that they follow
-        self.priorities = np.zeros((math.ceil(capacity / self.BLOCK), self.BLOCK))
-        self.block_sums = np.zeros(len(self.priorities))
-        self.max_priority = 1.0
-        self.steps = self.game_start = self.ready = 0  # the rows from `ready` on still lack rewards
-        self.saved_frames: dict[int, int] = {}  # each file's first step, and its end
-        self.checksums: dict[int, int] = {}
+        self.records = [b""] * capacity  # a ring of compressed transitions
+        self.priorities = np.zeros((capacity // self.BLOCK + 1) * self.BLOCK)  # padded to whole blocks
+        self.waiting: list[tuple] = []  # the latest steps, which still lack some of their n rewards
+        self.steps, self.max_priority = 0, 1.0
 
     def add(
         self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminal: bool, ends_game: bool
     ) -> None:
-        """Store the next step. `terminal` ends the bootstrap, and `ends_game` the frame stack."""
-        t = self.steps
+        """Store the next step. `terminal` ends the bootstrap. Both it and `ends_game` end the sum of rewards."""
+        slot = self.steps % self.capacity
         self.steps += 1
-        self.frames[t % len(self.frames)] = obs[-1]
-        self.frames[(t + 1) % len(self.frames)] = next_obs[-1]
-        self.rows[t % self.capacity] = (self.game_start, t, t, action, 0.0, 1.0, False)
-        self.last_frames.pop(self.steps - self.capacity, None)
-        if ends_game:
-            self.last_frames[self.steps] = torch.tensor(next_obs[-1])
-            self.game_start = self.steps
-
-        slots = np.arange(self.ready, self.steps) % self.capacity  # the rows that this reward belongs to (6.1)
-        self.rows["reward"][slots] += self.rows["discount"][slots] * reward
-        self.rows["discount"][slots] *= 0.0 if terminal else self.gamma
-        self.rows["next_step"][slots] = self.steps
-        self.rows["ends_game"][slots] = ends_game
-        if terminal or ends_game:
-            self.ready = self.steps
-        elif len(slots) == self.n_step:
-            self.ready += 1
-        is_ready = self.rows["step"][slots] < self.ready
-        self._store_priorities(slots, np.where(is_ready, self.max_priority**self.alpha, 0.0))
+        self.priorities[slot] = 0  # until its transition is whole
+        self.waiting.append((slot, obs, action, reward))
+        while self.waiting and (terminal or ends_game or len(self.waiting) == self.n_step):
+            total = sum(self.gamma**k * reward for k, (*_, reward) in enumerate(self.waiting))  # R (6.1)
+            discount = 0.0 if terminal else self.gamma ** len(self.waiting)
+            slot, obs, action, _ = self.waiting.pop(0)
+            record = np.array((obs, action, total, discount, next_obs), self.RECORD)
+            self.records[slot] = pyzstd.compress(record.tobytes(), level_or_option=1)
+            self.priorities[slot] = self.max_priority**self.alpha
 
     def sample(self, batch_size: int, importance: float, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
-        """Draw slots in proportion to their priorities: first a block, then a slot in it. Neither can be empty."""
-        cumulative = self.block_sums.cumsum()
+        """Draw slots in proportion to their priorities. It is faster to draw a block first, and then a slot in it."""
+        by_block = self.priorities.reshape(-1, self.BLOCK)
+        cumulative = by_block.sum(1).cumsum()
         blocks = cumulative.searchsorted(rng.random(batch_size) * cumulative[-1], side="right")
-        cumulative = self.priorities[blocks].cumsum(1)
+        cumulative = by_block[blocks].cumsum(1)
         slots = blocks * self.BLOCK + (cumulative <= rng.random((batch_size, 1)) * cumulative[:, -1:]).sum(1)
-        priorities = self.priorities.flat[slots]
+        priorities = self.priorities[slots]
         weights = (priorities / priorities.min()) ** -importance  # (N·P)^−importance, over the batch's largest
 
-        rows = self.rows[slots]
-        obs = self._states(rows["step"], rows["game_start"])
-        next_obs = self._states(rows["next_step"], rows["game_start"])
-        for i in np.flatnonzero(rows["ends_game"]):
-            next_obs[i, -1] = self.last_frames[rows["next_step"][i]]
-        rewards, discounts, weights = (x.astype(np.float32) for x in (rows["reward"], rows["discount"], weights))
-        arrays = obs, rows["action"].copy(), rewards, discounts, next_obs, weights
-        return slots, Batch(*(torch.from_numpy(x).to(self.device, non_blocking=True) for x in arrays))
+        records = np.frombuffer(bytearray().join(pyzstd.decompress(self.records[slot]) for slot in slots), self.RECORD)
+        arrays = [records[name] for name in Batch._fields[:-1]] + [weights.astype(np.float32)]
+        return slots, Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in arrays))
 
     def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         errors = errors.astype(np.float64).clip(min=1e-6)
         self.max_priority = max(self.max_priority, float(errors.max()))
-        self._store_priorities(slots, errors**self.alpha)
+        self.priorities[slots] = errors**self.alpha
 
-    def _store_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        self.priorities.flat[slots] = priorities
-        blocks = slots // self.BLOCK
-        self.block_sums[blocks] = self.priorities[blocks].sum(1)  # summed afresh, so that no rounding builds up
+    def state_dict(self) -> dict[str, Any]:
+        """Only between games, when no step is waiting."""
+        joined = torch.frombuffer(bytearray().join(self.records), dtype=torch.uint8)
+        ends = torch.tensor([len(record) for record in self.records]).cumsum(0)
+        state = {"joined": joined, "ends": ends, "priorities": torch.from_numpy(self.priorities)}
+        return state | {"steps": self.steps, "max_priority": self.max_priority}
 
-    def _states(self, steps: np.ndarray, game_starts: np.ndarray) -> np.ndarray:
-        """[B, 4, 84, 84], channels-last in memory as the network wants it. A game's first frame pads its start."""
-        stacked = np.maximum(steps + np.arange(1 - STACK, 1)[:, None], game_starts)  # [4, B]
-        planes = self.frames[stacked % len(self.frames)].reshape(STACK, len(steps), -1)
-        interleaved = cv2.merge(list(planes))  # as np.stack(planes, -1), and ten times as fast
-        return interleaved.reshape(-1, SIDE, SIDE, STACK).transpose(0, 3, 1, 2)
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Between games, write the frames that are new. Returns the rest of the state, and the files that it needs."""
-        oldest = self.steps - len(self.frames)
-        for first in range(max(0, oldest, *self.saved_frames.values()), self.steps, 10_000):
-            self.saved_frames[first] = min(first + 10_000, self.steps)
-            frames = self.frames[np.arange(first, self.saved_frames[first]) % len(self.frames)]
-            self.checksums[first] = zlib.crc32(frames.data)
-            save(torch.from_numpy(frames), folder / f"checkpoint.{first}.frames")
-        self.saved_frames = {first: end for first, end in self.saved_frames.items() if end > oldest}
-        return {
-            "files": [f"checkpoint.{first}.frames" for first in self.saved_frames],
-            "frames": self.saved_frames,
-            "arrays": {name: torch.from_numpy(getattr(self, name).view(np.uint8)) for name in self.ARRAYS},
-            "replay": {"last_frames": self.last_frames, "max_priority": self.max_priority, "checksums": self.checksums},
-        }
-
-    def restore(self, folder: Path, state: dict[str, Any]) -> None:
-        self.steps = self.game_start = self.ready = state["step"]
-        self.saved_frames = state["frames"]
-        vars(self).update(state["replay"])
-        for name in self.ARRAYS:
-            getattr(self, name).view(np.uint8)[:] = state["arrays"][name].numpy()
-        for first, end in self.saved_frames.items():
-            path = folder / f"checkpoint.{first}.frames"
-            frames = load(path).numpy()
-            if len(frames) != end - first or self.checksums.get(first) not in (None, zlib.crc32(frames.data)):
-                raise RunError(f"{path} is from another run. Nothing was changed")
-            self.frames[np.arange(first, end) % len(self.frames)] = frames
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.records = [record.tobytes() for record in np.split(state["joined"].numpy(), state["ends"][:-1].tolist())]
+        self.priorities = state["priorities"].numpy()
+        self.steps, self.max_priority = state["steps"], state["max_priority"]
 
 
 # ---- The agent and its training loop ----
@@ -483,11 +401,16 @@ class Agent(nn.Module):
         self.online = QNetwork(args, n_actions).to(device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.optimizer = torch.optim.Adam(self.online.parameters(), args.learning_rate, eps=args.adam_eps, fused=True)
-        self.noisy_layers = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+        self.draw_noise()
+        if args.compile:
+            options: dict = {"triton.cudagraphs": device.type == "cuda", "deterministic": args.torch_deterministic}
+            for name in "policy", "loss":
+                setattr(self, name, torch.compile(getattr(self, name), options=options, fullgraph=True, dynamic=False))
 
     def draw_noise(self) -> None:
-        for layer in self.noisy_layers:  # of both networks
-            layer.draw_noise()
+        for layer in self.modules():  # of both networks
+            if isinstance(layer, NoisyLinear):
+                layer.draw_noise()
 
     def policy(self, obs: Tensor) -> Tensor:
         return self.online.q_values(self.online(obs)).argmax(1)
@@ -511,17 +434,16 @@ class Agent(nn.Module):
             losses = (target - taken) ** 2
             errors = (target - taken).abs()
         else:
-            losses = errors = F.kl_div(taken, target, reduction="none").sum(1)
+            losses = errors = nn.functional.kl_div(taken, target, reduction="none").sum(1)
         loss = (batch.weights * losses).mean()
         return Update(loss, errors.detach(), self.online.q_values(taken.detach()), choosing_q)
 
     def update(self, batch: Batch, beta: Tensor) -> Update:
         result = self.loss(batch, beta)
         result.loss.backward()
-        parameters = self.optimizer.param_groups[0]["params"]
-        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        norm = nn.utils.get_total_norm(weight.grad for weight in self.online.parameters() if weight.grad is not None)
         if norm.is_cuda or norm > 10:  # a GPU always clips, as it would have to wait to learn the norm
-            nn.utils.clip_grads_with_norm_(parameters, 10, norm)
+            nn.utils.clip_grads_with_norm_(self.online.parameters(), 10, norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return result._replace(loss=result.loss.detach())
@@ -530,36 +452,33 @@ class Agent(nn.Module):
 def reseed(env: gym.Env, rng: np.random.Generator) -> np.ndarray:
     """Start a game with torch and the emulator seeded from `rng`, the only generator that a checkpoint saves."""
     torch.manual_seed(int(rng.integers(2**63)))
-    obs, _ = env.reset(seed=int(rng.integers(2**63)))
-    return obs
+    return env.reset(seed=int(rng.integers(2**63)))[0]
 
 
 def train(args: Args, density: Any = None) -> Path:
     """Train, or continue the run in `args.run_dir`, and return that directory."""
-    args = checked(with_stored_defaults(args))
+    args = checked(args)
     env = make_env(args.env_id, args.max_episode_frames, args.fire, args.repeat_action_probability)
-    with Run(args) as run, env:
-        torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
-        torch.backends.cudnn.deterministic = args.torch_deterministic
+    with env, ExitStack() as cleanup:
+        set_up_torch(args, cleanup)
         torch.manual_seed(args.seed)
         rng = np.random.default_rng(args.seed)
         device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-
         n_actions = int(gym.spaces.flatdim(env.action_space))
         agent = Agent(args, n_actions, device)
-        agent.draw_noise()
         alpha = args.prioritized_replay_alpha if args.prioritized else 0.0
         replay = Replay(min(args.buffer_size, args.total_timesteps), args.n_step, args.gamma, alpha, device)
-        parts: dict[str, Any] = {"agent": agent, "optimizer": agent.optimizer}  # a checkpoint saves their state_dicts
         if density is None:  # or else any nn.Module with update(frames) and pseudo_count(frames), on uint8 [B, 84, 84]
             density = cts.CTS(args.density_size, args.density_levels)
-        parts["density"] = density.to(device)
-        if not run.begin(rng, replay, parts):
-            return run.dir  # it had finished already
-        speed_up(agent)
+        parts = {"agent": agent, "optimizer": agent.optimizer, "replay": replay, "density": density.to(device)}
+        run = Run(args, parts, rng, cleanup)
+        if run.config["finished"]:
+            print("This run has already finished")
+            return run.dir
 
+        steps = run.resume()  # from step 1, or with `parts` and `rng` as they were at the checkpoint
         obs = reseed(env, rng)
-        for step in run.steps():  # from 1, or from the checkpoint
+        for step in steps:
             progress = step / args.total_timesteps
             epsilon = np.interp(progress, [0, args.exploration_fraction], [args.start_e, args.end_e])
             explore = (args.noisy_epsilon or not args.noisy) and rng.random() < epsilon
@@ -567,8 +486,7 @@ def train(args: Args, density: Any = None) -> Path:
             next_obs, reward, terminated, truncated, info = env.step(action)
             clipped_reward = min(max(float(reward), -1), 1)
             terminal = terminated or info["life_lost"]  # a cut game is not terminal, and bootstraps
-            ends_game = terminated or truncated
-            replay.add(obs, action, clipped_reward, next_obs, terminal, ends_game)
+            replay.add(obs, action, clipped_reward, next_obs, terminal, terminated or truncated)
             obs = next_obs
 
             if step % args.train_frequency == 0:
@@ -579,130 +497,110 @@ def train(args: Args, density: Any = None) -> Path:
                 count = density.pseudo_count(batch.next_obs[:, -1])  # query s′, whose value the target trusts...
                 density.update(batch.obs[:, -1])  # ...and count s, whose value this step updates
                 beta = inverse_temperature(count, args.kappa, args.beta_min)
+                live = batch.discounts > 0  # a terminal s′ has a β that no target uses
                 if args.shuffle_beta:
-                    (live,) = torch.where(batch.discounts > 0)  # a terminal s′ has a β that no target uses
-                    beta[live] = beta[live][torch.randperm(len(live), device=device)]
+                    beta[live] = beta[live][torch.randperm(int(live.sum()), device=device)]
                 update = agent.update(batch, beta)
                 errors = update.errors.cpu().numpy()  # waits for the device
-                if not errors.max() < 1e19:  # nan fails too, and float32 cannot square more than this
-                    raise RunError(f"the loss is not finite at step {step}. Try a lower --learning-rate")
+                require(errors.max() < 1e19, f"the loss is not finite at step {step}. Try a lower --learning-rate")
                 replay.update_priorities(slots, errors)
-                if run.wants_metrics(step):
+                if step % 100 < args.train_frequency or step + args.train_frequency > args.total_timesteps:
                     metrics = {"losses/td_loss": update.loss, "losses/q_values": update.q.mean()}
-                    metrics |= temperature_metrics(update.choosing_q, beta)
-                    metrics["temperature/pseudo_count"] = count.double().quantile(0.5)
-                    run.log_metrics(step, metrics)  # waits for the device, once in 100 steps
+                    if live.any():
+                        metrics |= temperature_metrics(update.choosing_q[live], beta[live])
+                        metrics["temperature/pseudo_count"] = count[live].double().quantile(0.5)
+                    run.log_metrics(step, metrics)
             if step % args.target_network_frequency == 0:
                 agent.target.load_state_dict(agent.online.state_dict())
 
-            if ends_game:
+            if terminated or truncated:
                 run.log_game(step, info["episode"]["r"], info["episode"]["l"], cut=not terminated)
                 if step // args.checkpoint_frequency > run.saved_step // args.checkpoint_frequency:
                     run.save_checkpoint(step)
                     obs = reseed(env, rng)  # as a resume from this checkpoint does
                 else:
                     obs, _ = env.reset()
-        run.finish(agent.online)
+        run.finish({"model.pt": agent.online, "density.pt.gz": density})
     return run.dir
 
 
 # ==== Nothing below changes what is learned: checks, speed, the run's files and resuming. Skip it freely. ====
 
-SOURCES = [SCRIPT, Path(cts.__file__)]
+SOURCES = [SCRIPT, Path(cts.__file__)]  # a run is tied to the code in these files
 CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SCRIPT.is_file() else str(time.time())  # a notebook
-NOT_SETTINGS = {
-    "run_dir",
-    "mix_code",
-    "exp_name",
-    "cuda",
-    "compile",
-    "torch_deterministic",
-}  # a resume may change these
+NOT_SETTINGS = {"run_dir", "mix_code", "exp_name", "cuda", "compile", "torch_deterministic"}  # a resume may change them
 NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
-FORMAT_VERSION = 2
-FORMAT_1_CODE = "49eedcc42075a24d5906cdd3f55f9dc93547ad4a7b9429e61344f48bfd639cae"  # whose runs this continues
-FORMAT_1_DEFAULTS: dict[str, Any] = {"learning_starts": 20_000, "target_network_frequency": 8_000}
-FORMAT_1_DEFAULTS |= {"pixel_scale": 1 / 255, "init": "torch", "adam_eps": 1.5e-4, "fire": False}  # these had no flag
-FORMAT_1_DEFAULTS |= {"noisy_epsilon": False, "repeat_action_probability": None}
+EMPTY_LOGS = {"episodes.csv": "global_step,episodic_return,episodic_length,cut\n", "metrics.csv": "global_step\n"}
+FILES = *EMPTY_LOGS, "config.json", "checkpoint.pt", "model.pt", "density.pt.gz"
 
 
 class RunError(ValueError):
     """A fault that the user can mend. The command line shows it as one line."""
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def require(condition: Any, message: str) -> None:
+    if not condition:
+        raise RunError(message)
 
 
-def find_game(env_id: str) -> str:
-    """The emulator's name for a game, however it was typed."""
-    games = {name[4:-3].lower(): name[4:-3] for name in gym.registry if re.fullmatch(r"ALE/\w+-v5", name)}
+def flag(name: Any) -> str:
+    return f"--{name}".replace("_", "-")
+
+
+def find_game(env_id: str, repeat_action_probability: float | None = None) -> tuple[str, float | None]:
+    """These two flags, with a game's one id: its v5 for sticky actions, and else its NoFrameskip-v4 if it has one."""
+    games = {game.lower(): game for game in re.findall(r"ALE/(\w+)-v5", " ".join(gym.registry))}
     games |= {"montezumasrevenge": "MontezumaRevenge", "robottank": "Robotank", "jamesbond007": "Jamesbond"}
     games |= {"pitfallii": "Pitfall2", "3dtictactoe": "TicTacToe3D", "upanddown": "UpNDown"}
-    letters = re.sub(r"[\W_]", "", env_id.lower())
-    name = re.sub(r"^ale|(noframeskip|deterministic)?(v[045])?$", "", letters)
-    if name in games:
-        return games[name]
-    if env_id in gym.registry:
-        raise RunError(f"--env-id {env_id} is not an Atari game. For other tasks, use states_sql.py")
-    nearest = ", ".join(games[match] for match in difflib.get_close_matches(name, games, cutoff=0))
-    raise RunError(f"--env-id {env_id!r} is not a known game. The nearest are {nearest}")
-
-
-def standard_game(env_id: str, repeat_action_probability: float | None) -> dict[str, Any]:
-    """These two flags, with an id that gymnasium knows. The newer games have only v5, whose actions are sticky."""
-    game = find_game(env_id)
-    v4, v5 = f"{game}NoFrameskip-v4", f"ALE/{game}-v5"
-    if has_sticky_actions(env_id):
-        return {"env_id": v5, "repeat_action_probability": repeat_action_probability}
-    if v4 in gym.registry:
-        return {"env_id": v4, "repeat_action_probability": repeat_action_probability}
-    return {"env_id": v5, "repeat_action_probability": repeat_action_probability or 0.0}
+    typed = re.sub(r"ale_py:|[\W_]", "", env_id.lower())
+    name = re.sub(r"^ale|(noframeskip|deterministic)?(v[045])?$", "", typed)
+    if name not in games:
+        nearest = ", ".join(games[match] for match in difflib.get_close_matches(name, games, cutoff=0))
+        raise RunError(f"--env-id {env_id!r} is no Atari game (states_sql.py takes others). The nearest are {nearest}")
+    v4, v5 = f"{games[name]}NoFrameskip-v4", f"ALE/{games[name]}-v5"
+    if typed.endswith(("v0", "v5")) or (typed.startswith("ale") and not typed.endswith("v4")):
+        return v5, repeat_action_probability
+    return (v4, repeat_action_probability) if v4 in gym.registry else (v5, repeat_action_probability or 0.0)
 
 
 def checked(args: Args) -> Args:
-    """Refuse flags that cannot work, and return a copy with the game under its one standard id."""
+    """Refuse flags that cannot work, and return a copy with the game under its one id."""
     try:
         args = TypeAdapter(type(args)).validate_python(asdict(args))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise RunError(f"{flag(str(fault['loc'][0]))} {fault['input']}: {fault['msg']}") from None
+        raise RunError(f"{flag(fault['loc'][0])} {fault['input']}: {fault['msg']}") from None
     side = SIDE
     for kernel, stride in zip(args.kernels, args.strides):
         side = (side - kernel) // stride + 1
     layers_match = len(args.channels) == len(args.kernels) == len(args.strides) > 0
+    longest_return = min(args.learning_starts + 1, args.buffer_size)
     updates = args.total_timesteps // args.train_frequency - args.learning_starts // args.train_frequency
-    changed = {name for name, value in asdict(args).items() if value != getattr(Args, name, value)}
-    epsilon_flags = ", ".join(map(flag, sorted(changed & {"start_e", "end_e", "exploration_fraction"})))
-    uses_epsilon = args.noisy_epsilon or not args.noisy
-    rules = {
-        "--channels, --kernels and --strides need one value each for every layer": layers_match,
-        f"--kernels and --strides do not fit a frame of {SIDE} pixels a side": side >= 1,
-        "--v-min must be below --v-max": np.float32(args.v_min) < np.float32(args.v_max),
-        f"--learning-starts {args.learning_starts} leaves no update within --total-timesteps": updates > 0,
-        "--learning-starts is too early for a whole --n-step transition": args.learning_starts + 1 >= args.n_step,
-        "--buffer-size must not be below --batch-size": args.buffer_size >= args.batch_size,
-        "--buffer-size must not be below --n-step": args.buffer_size >= args.n_step,
-        f"{epsilon_flags} would do nothing without --no-noisy or --noisy-epsilon": uses_epsilon or not epsilon_flags,
-        "--end-e must not be above --start-e": args.end_e <= args.start_e,
-        "--total-timesteps makes more updates than CTS can count": updates * args.batch_size < 2**31 - 1,
-    }
-    for message, holds in rules.items():
-        if not holds:
-            raise RunError(message)
-    return replace(args, **standard_game(args.env_id, args.repeat_action_probability))
+    for name in "start_e", "end_e", "exploration_fraction":
+        if getattr(args, name) != getattr(Args, name):
+            require(args.noisy_epsilon or not args.noisy, f"{flag(name)} needs --no-noisy or --noisy-epsilon")
+    require(layers_match, "--channels, --kernels and --strides need one value each for every layer")
+    require(side >= 1, f"--kernels and --strides do not fit a frame of {SIDE} pixels a side")
+    require(np.float32(args.v_min) < np.float32(args.v_max), "--v-min must be below --v-max")
+    require(args.n_step <= longest_return, "--n-step is too long for --learning-starts or --buffer-size")
+    require(updates > 0, f"--learning-starts {args.learning_starts} leaves no update within --total-timesteps")
+    require(updates * args.batch_size < 2**31 - 1, "--total-timesteps makes more updates than CTS can count")
+    env_id, chance = find_game(args.env_id, args.repeat_action_probability)
+    return replace(args, env_id=env_id, repeat_action_probability=chance)
 
 
-def speed_up(agent: Any) -> None:
+def set_up_torch(args: Args, cleanup: ExitStack) -> None:
+    """Set torch up for training. `cleanup` gives it back to the calling program as it was."""
+    cleanup.enter_context(torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_available() else 0)))
+    cleanup.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+    cleanup.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)  # true if they are flushed now
+    torch.backends.cudnn.deterministic = args.torch_deterministic
+    torch.set_flush_denormal(True)  # or Adam's moments for dead units decay to denormals, which a CPU is slow on
     torch.empty(31 << 20, dtype=torch.uint8)  # once glibc has freed 31 MiB, it reuses the gradients' memory
-    if agent.args.compile:
-        mode = "reduce-overhead" if agent.device.type == "cuda" else None  # CUDA graphs
-        agent.policy = torch.compile(agent.policy, mode=mode, fullgraph=True, dynamic=False)
-        agent.loss = torch.compile(agent.loss, mode=mode, fullgraph=True, dynamic=False)
 
 
 def save(content: Any, path: Path) -> None:
-    """Write text or tensors to the disk, so that `path` is at every moment either its old self or its new one."""
+    """Write text or tensors, so that `path` is at every moment either its old self or its new one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -716,288 +614,184 @@ def save(content: Any, path: Path) -> None:
             file.flush()
             os.fsync(file)
         partial.replace(path)
-    except (OSError, RuntimeError) as error:
-        with suppress(OSError):
-            partial.unlink()
-        cause = getattr(error, "strerror", error.__context__ or error)  # torch wraps the system's error in its own
-        raise RunError(f"cannot write {path}: {cause}") from error
-
-
-def load(path: Path) -> Any:
-    """Read what `save` wrote. Nothing in the file is ever run."""
-    try:
-        data = path.read_bytes()
-        if path.suffix == ".json":
-            return json.loads(data)
-        if path.suffix == ".gz":
-            data = gzip.decompress(data)
-        if zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch.load ignores the checksums
-            raise zipfile.BadZipFile
-        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    except Exception as error:  # damage can surface as almost any exception
-        cause = getattr(error, "strerror", None) or type(error).__name__
-        raise RunError(f"{path} is missing or damaged ({cause}). Nothing was changed") from error
+    except (OSError, RuntimeError) as error:  # torch wraps the system's error in its own
+        raise RunError(f"cannot write {path}: {getattr(error, 'strerror', error.__context__ or error)}") from error
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
-    """A run's config. A setting that had no flag in its format has the value that was used then."""
-    path = run_dir / "config.json"
-    config = load(path)
-    if not isinstance(config, dict) or config.get("format_version") not in (1, FORMAT_VERSION):
-        raise RunError(f"{path} is damaged, or is not the config of a run in format 1 or {FORMAT_VERSION}")
-    for key, kind in {"algorithm": str, "script": str, "script_hashes": list, "finished": bool, "args": dict}.items():
-        if not isinstance(config.get(key), kind):
-            raise RunError(f"{path} is damaged: it lacks a valid {key}")
-    if config["format_version"] == 1:
-        flags = config["args"] = FORMAT_1_DEFAULTS | config["args"]
-        flags |= standard_game(str(flags.get("env_id")), flags["repeat_action_probability"])
+    try:
+        config = json.loads((run_dir / "config.json").read_bytes())
+        found = config["format_version"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise RunError(f"{run_dir / 'config.json'} is missing or damaged. Nothing was changed") from error
+    way_on = f"python -m cleanrl_style.upgrade {shlex.quote(str(run_dir))}"
+    require(found == FORMAT_VERSION or (found == 2 and config["finished"]), f"format {found} needs `{way_on}`")
     return config
 
 
-def with_stored_defaults(args: Args) -> Args:
-    """Let the command that began a run of format 1 continue it: a flag left at its default means that of the time."""
-    if not (args.run_dir and Path(args.run_dir, "config.json").expanduser().is_file()):
-        return args
-    config = read_config(Path(args.run_dir).expanduser())
-    if config["format_version"] != 1:
-        return args
-    left_alone = [name for name in FORMAT_1_DEFAULTS if getattr(args, name) == getattr(Args, name)]
-    old = {name: FORMAT_1_DEFAULTS[name] for name in left_alone if config["args"][name] == FORMAT_1_DEFAULTS[name]}
-    print(f"This run is of format 1, and keeps the defaults that it began with: {old}")
-    return replace(args, **old)
-
-
-class Run(ExitStack):
+class Run:
     """A run's directory: its config, logs and checkpoint, with the progress bar and W&B."""
 
-    FILES = "episodes.csv", "metrics.csv", "model.pt", "density.pt.gz", "checkpoint.pt"
-
-    def __init__(self, args: Args) -> None:
-        super().__init__()
-        self.args, self.saved_step = args, 0
+    def __init__(self, args: Args, parts: dict[str, Any], rng: np.random.Generator, cleanup: ExitStack) -> None:
+        """Claim the directory. It must be free, or hold this same experiment."""
+        self.args, self.parts, self.rng, self.cleanup = args, parts, rng, cleanup
         self.name = re.sub(r"[^\w.-]", "_", f"{args.env_id}__{args.exp_name[:50]}__{args.seed}")
         self.dir = Path(args.run_dir or f"runs/{self.name}__{datetime.now():%Y%m%d-%H%M%S-%f}").expanduser()
-        self.rows: dict[str, list[dict]] = {"episodes": [], "metrics": []}
-        # The calling program gets torch back as it was. Half the smallest normal float shows if denormals are flushed.
-        self.enter_context(
-            torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0))
-        )
-        self.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
-        self.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+        self.dir.mkdir(parents=True, exist_ok=True)
+        if os.access(self.dir, os.W_OK):  # a finished run may be read-only
+            cleanup.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
+        density = parts["density"]
+        self.config: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "defaults_version": 2,  # rises when a default or a preset changes: a report names a run by its own
+            "algorithm": ALGORITHM,
+            "density": f"{type(density).__name__}({density.extra_repr()})",
+            "script": SCRIPT.name,
+            "script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()],
+            "versions": {package: metadata.version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")},
+            "devices": [torch.cuda.get_device_name() if parts["agent"].device.type == "cuda" else "cpu"],
+            "finished": False,
+            "args": json.loads(json.dumps(asdict(args), default=str)),
+        }
+        if type(density) is not cts.CTS:  # a model of your own is told from another by the values that it starts with
+            held = vars(density) | dict(density.named_buffers())
+            plain = [name for name, x in held.items() if np.isscalar(x) or getattr(x, "shape", None) == ()]
+            self.config["density_settings"] = {name: f"{held[name]}" for name in plain if name != "training"}
+        if any((self.dir / name).exists() for name in FILES):
+            self._adopt(read_config(self.dir))
 
-    def begin(self, rng: np.random.Generator, replay: Replay, parts: dict[str, Any]) -> bool:
-        """Claim the directory and go back to its checkpoint, if it has one. False if its run has finished."""
-        self.rng, self.replay, self.parts = rng, replay, parts
-        try:
-            self.dir.mkdir(parents=True, exist_ok=True)
-            if os.access(self.dir, os.W_OK):  # a finished run may be read-only
-                self.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
-        except OSError as error:
-            cause = "another process is writing this run" if isinstance(error, filelock.Timeout) else error.strerror
-            raise RunError(f"--run-dir {self.dir}: {cause}") from error
-        self.config = self._describe()
-        if (self.dir / "config.json").exists():
-            self._adopt_config(read_config(self.dir))
-        elif any((self.dir / name).exists() for name in self.FILES):
-            raise RunError(f"--run-dir {self.dir} holds a run's files but no config.json. Choose another")
-        if self.config["finished"]:
-            load(self.dir / "model.pt")  # names it if it is lost
-            self._delete_checkpoint()
-            print(f"This run has already finished. Its files are in {self.dir}")
-            return False
-        if (self.dir / "checkpoint.pt").exists():
-            self._restore(load(self.dir / "checkpoint.pt"))
-        self.wandb = self._start_wandb() if self.args.track else None
+    def _adopt(self, stored: dict[str, Any]) -> None:
+        """Refuse another experiment or other code. Record the code, device and packages that the run goes on with."""
+        old, new = stored | stored["args"], self.config | self.config["args"]
+        names = {name: name for name in ("algorithm", "density", "density_settings") if name in stored}
+        names |= {name: flag(name) for name in self.config["args"] if name not in NOT_SETTINGS}
+        changes = [f"{names[n]} was {old.get(n)}, not {new.get(n)}" for n in names if old.get(n) != new.get(n)]
+        require(not changes, f"--run-dir {self.dir} holds another experiment: {'; '.join(changes)}")
+        allowed = self.args.mix_code or old["script_hashes"][-1:] == new["script_hashes"]
+        require(allowed, f"--run-dir {self.dir} was made by other code. Choose another, or add --mix-code to go on")
+        for history in "script_hashes", "devices":
+            if stored[history][-1:] != new[history]:
+                stored[history] += new[history]
+        for package, now in new["versions"].items():
+            if not stored["versions"][package].endswith(now):
+                stored["versions"][package] += f", {now}"
+        self.config = stored
+
+    def resume(self) -> tqdm:
+        """Take every part, the generator and the logs back to any checkpoint. Returns the steps that are left."""
+        self.owner = {"args": self.config["args"], "first_code": self.config["script_hashes"][0]}
+        state: dict[str, Any] = {"step": 0, "returns": {}, "logs": EMPTY_LOGS}
+        path = self.dir / "checkpoint.pt"
+        if path.exists():
+            require(zipfile.is_zipfile(path) and not zipfile.ZipFile(path).testzip(), f"{path} is damaged")
+            state = torch.load(path, map_location="cpu", weights_only=True)  # runs no code
+            require(self.owner.items() <= state.items(), f"{path} is from another run")
+            self.rng.bit_generator.state = state["rng"]
+            for name, part in self.parts.items():
+                part.load_state_dict(state[name])
+        self.saved_step, self.returns = state["step"], state["returns"]  # each episode's, by its last step
+        self.track = self._start_wandb().log if self.args.track else lambda row: None
         save(json.dumps(self.config, indent=2), self.dir / "config.json")
-        self.files = {name: self.enter_context((self.dir / f"{name}.csv").open("w", 1, "utf-8")) for name in self.rows}
-        self.writers: dict[str, csv.DictWriter] = {}
-        self._write_table("episodes", ["global_step", "episodic_return", "episodic_length", "cut"])
-        self._write_table("metrics", ["global_step"])
-        self.push(self._say_how_to_continue)
-        print(f"Training on {parts['agent'].device} from step {self.saved_step} in {self.dir}", flush=True)
-        return True
-
-    def steps(self) -> Iterator[int]:
+        for name, text in state["logs"].items():
+            save(text, self.dir / name)
+        print(f"Training on {self.parts['agent'].device} from step {self.saved_step} in {self.dir}", flush=True)
+        self.cleanup.push(self._say_how_to_continue)
         self.last_step, self.last_time = self.saved_step, time.monotonic()
         total, interval = self.args.total_timesteps, 0.1 if sys.stdout.isatty() else 30
         steps = range(self.saved_step + 1, total + 1)
         self.bar = tqdm(steps, total=total, initial=self.saved_step, unit="step", mininterval=interval, file=sys.stdout)
-        return iter(self.enter_context(self.bar))
-
-    def log_game(self, step: int, score: float, length: int, cut: bool) -> None:
-        row = {"global_step": step, "episodic_return": float(score), "episodic_length": int(length), "cut": int(cut)}
-        self._log("episodes", row)
-        recent = [game["episodic_return"] for game in self.rows["episodes"][-10:]]
-        self.bar.set_postfix_str(f"return {np.mean(recent):.1f}", refresh=False)
-
-    def wants_metrics(self, step: int) -> bool:
-        """At the first update in each 100 steps, and at the last of the run."""
-        return step % 100 < self.args.train_frequency or step + self.args.train_frequency > self.args.total_timesteps
-
-    def log_metrics(self, step: int, metrics: dict[str, Any]) -> None:
-        """Add a row to metrics.csv. A new name gets a new column."""
-        row: dict[str, float] = {"global_step": step}
-        if "losses/td_loss" in metrics:
-            row["charts/SPS"] = round((step - self.last_step) / max(time.monotonic() - self.last_time, 1e-6), 1)
-            self.last_step, self.last_time = step, time.monotonic()
-        self._log("metrics", row | {name: float(f"{float(value):.7g}") for name, value in metrics.items()})
+        return self.cleanup.enter_context(self.bar)
 
     def save_checkpoint(self, step: int) -> None:
-        state = self.replay.save(self.dir) | {name: part.state_dict() for name, part in self.parts.items()}
-        state |= {"step": step, "rng": self.rng.bit_generator.state, "rows": self.rows, "owner": self._identity()}
-        save(state, self.dir / "checkpoint.pt")
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        state |= {"step": step, "rng": self.rng.bit_generator.state, "returns": self.returns}
+        state["logs"] = {name: (self.dir / name).read_text("utf-8") for name in EMPTY_LOGS}
+        save(state | self.owner, self.dir / "checkpoint.pt")
         self.saved_step = step
-        self._delete_checkpoint(keep=["checkpoint.pt", *state.get("files", [])])
 
-    def finish(self, network: nn.Module) -> None:
-        save({name: tensor.cpu() for name, tensor in network.state_dict().items()}, self.dir / "model.pt")
-        if "density" in self.parts:
-            save(self.parts["density"].state_dict(), self.dir / "density.pt.gz")
-        for file in self.files.values():
-            os.fsync(file)
-        games = self.rows["episodes"]
-        kept = [path for path in (self.dir / "model.pt", self.dir / "density.pt.gz") if path.exists()]
-        self.config["checksums"] = {path.name: zlib.crc32(path.read_bytes()) for path in kept}
-        self.config |= {"games": len(games), "total_return": sum(game["episodic_return"] for game in games)}
-        save(json.dumps(self.config | {"finished": True}, indent=2), self.dir / "config.json")
-        self._delete_checkpoint()
-        scored = [game for game in games if game["global_step"] > 0.9 * self.args.total_timesteps] or games[-1:]
-        if scored:
-            score = np.mean([game["episodic_return"] for game in scored])
-            print(f"Score: {score:.2f}, over the last {len(scored)} game(s)")
-            if self.wandb:
-                self.wandb.log({"global_step": self.args.total_timesteps, "score": score})
-        print(f"The frame limit cut {sum(game['cut'] for game in games)} of the run's {len(games)} game(s)")
-        print(f"The run's files are in {self.dir}")
+    def finish(self, models: dict[str, nn.Module]) -> None:
+        for name, model in models.items():
+            save(model.cpu().state_dict(), self.dir / name)
+        for name in EMPTY_LOGS:
+            save((self.dir / name).read_text("utf-8"), self.dir / name)  # on the disk before the checkpoint goes
+        self.config["checksums"] = {name: zlib.crc32((self.dir / name).read_bytes()) for name in models}
+        self.config |= {"finished": True, "games": len(self.returns), "total_return": sum(self.returns.values())}
+        self.config["step_weighted_return"] = sum(step * score for step, score in self.returns.items())
+        save(json.dumps(self.config, indent=2), self.dir / "config.json")
+        (self.dir / "checkpoint.pt").unlink(missing_ok=True)
+        late = [score for step, score in self.returns.items() if step > 0.9 * self.args.total_timesteps]
+        if scores := late or list(self.returns.values())[-1:]:
+            print(f"Score: {np.mean(scores):.2f}, over the last {len(scores)} episode(s)")
+            self.track({"global_step": self.args.total_timesteps, "score": np.mean(scores)})
 
-    def _describe(self) -> dict[str, Any]:
-        density, device = self.parts.get("density"), self.parts["agent"].device
-        return {
-            "format_version": FORMAT_VERSION,
-            "algorithm": ALGORITHM,
-            "density": None if density is None else f"{type(density).__name__}({density.extra_repr()})",
-            "script": SCRIPT.name,
-            "script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()],
-            "versions": {package: version(package) for package in ("torch", "gymnasium", "ale-py", "numpy")},
-            "devices": [torch.cuda.get_device_name() if device.type == "cuda" else "cpu"],
-            "finished": False,
-            "args": json.loads(json.dumps(asdict(self.args), default=str)),
-        }
+    def log_game(self, step: int, score: float, length: int, cut: bool) -> None:
+        self.returns[step] = float(score)
+        self._log("episodes.csv", step, {"episodic_return": score, "episodic_length": length, "cut": int(cut)})
+        self.bar.set_postfix_str(f"return {np.mean(list(self.returns.values())[-10:]):.1f}", refresh=False)
 
-    def _identity(self) -> dict[str, Any]:
-        """What tells this run's checkpoint from any other's."""
-        settings = {name: value for name, value in self.config["args"].items() if name not in NOT_SETTINGS}
-        return settings | {"first_code": self.config["script_hashes"][:1]}
+    def log_metrics(self, step: int, metrics: dict[str, Any]) -> None:
+        if "losses/td_loss" in metrics:
+            speed = (step - self.last_step) / max(time.monotonic() - self.last_time, 1e-6)
+            metrics = {"charts/SPS": round(speed, 1)} | metrics
+            self.last_step, self.last_time = step, time.monotonic()
+        self._log("metrics.csv", step, {name: float(f"{float(value):.7g}") for name, value in metrics.items()})
 
-    def _adopt_config(self, saved: dict[str, Any]) -> None:
-        """Continue the run that `saved` describes, unless this is another experiment."""
-        old, new = saved | saved["args"], self.config | self.config["args"]
-        names = {name: name for name in ("algorithm", "density")}
-        names |= {name: flag(name) for name in self.config["args"] if name not in NOT_SETTINGS}
-        changes = [f"{names[key]} was {old.get(key)}, not {new[key]}" for key in names if old.get(key) != new[key]]
-        if changes:
-            raise RunError(f"--run-dir {self.dir} holds another experiment: {'; '.join(changes)}")
-        other_code = saved["script_hashes"][-1:] != new["script_hashes"]
-        if other_code and not (self.args.mix_code or saved["script_hashes"] == [FORMAT_1_CODE]):
-            raise RunError(f"--run-dir {self.dir} was made by other code. Choose another, or add --mix-code to go on")
-        self.config = saved
-        if other_code:
-            saved["script_hashes"] += new["script_hashes"]
-        saved["devices"] = list(dict.fromkeys([*saved.get("devices", []), *new["devices"]]))
-        for package, now in new["versions"].items():
-            before = saved.setdefault("versions", {}).get(package, "unknown")
-            saved["versions"][package] = before if before.endswith(now) else f"{before}, {now}"
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        try:
-            owner = state.get("owner", {}) if self.config["format_version"] == 1 else state["owner"]
-            if not owner.items() <= self._identity().items():
-                raise ValueError(owner)
-            for name, part in self.parts.items():
-                part.load_state_dict(state[name])
-            self.saved_step, self.rows = state["step"], state["rows"]
-        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise RunError(f"{self.dir / 'checkpoint.pt'} is from another run. Nothing was changed") from error
-        self.replay.restore(self.dir, state)
-        self.rng.bit_generator.state = state["rng"]
-        for game in self.rows["episodes"]:  # format 1 did not record which games were cut, but their length tells
-            most_frames = FRAME_SKIP * game["episodic_length"] + MAX_NOOPS
-            game.setdefault("cut", int(most_frames >= self.args.max_episode_frames))
-
-    def _delete_checkpoint(self, keep: Collection[str] = ()) -> None:
-        for path in sorted(self.dir.iterdir()):
-            if re.fullmatch(r"checkpoint\.(pt|\d+\.frames)", path.name) and path.name not in keep:
-                path.unlink()
+    def _log(self, name: str, step: int, values: dict[str, float]) -> None:
+        """Add a row to a CSV file, and send it to W&B. A new name gets a new column."""
+        row = {"global_step": step} | values
+        with (self.dir / name).open("r+", encoding="utf-8", newline="") as file:
+            columns = next(csv.reader(file))
+            new_columns = [column for column in row if column not in columns]
+            writer = csv.DictWriter(file, columns + new_columns, lineterminator="\n")
+            if new_columns:
+                earlier_rows = list(csv.DictReader(file, columns))
+                file.seek(0)
+                writer.writeheader()
+                writer.writerows(earlier_rows)
+            file.seek(0, os.SEEK_END)
+            writer.writerow(row)
+        self.track({key.replace("episodic_", "charts/episodic_"): value for key, value in row.items()})
 
     def _start_wandb(self) -> Any:
-        import wandb
-
-        config = {name: value for name, value in self.config.items() if name not in ("args", "finished")}
-        config |= {name: value for name, value in self.config["args"].items() if name != "run_dir"}
-        private: dict[str, Any] = {"console": "off", "host": "", "disable_git": True, "save_code": False}
+        private = {"console": "off", "host": "", "disable_git": True, "save_code": False}
         private |= {"x_disable_meta": True, "x_disable_stats": True, "x_save_requirements": False}
-        try:
-            tracker = wandb.init(
-                project=self.args.wandb_project_name,
-                entity=self.args.wandb_entity,
-                name=os.environ.get("WANDB_NAME", self.name),
-                dir=Path(os.environ.get("WANDB_DIR", self.dir)).absolute(),  # W&B's service may have another cwd
-                config=config,
-                id=self.config.get("wandb_id"),
-                resume="allow" if "wandb_id" in self.config else None,
-                reinit="create_new",  # beside any run that the caller has open
-                settings=wandb.Settings(**private),
-            )
-        except wandb.Error as error:
-            advice = "Run `wandb login`, or set WANDB_MODE=offline"
-            if type(error) is wandb.errors.CommError and "wandb_id" in self.config:
-                advice = f"If its W&B run was deleted, remove wandb_id from {self.dir / 'config.json'}"
-            raise RunError(f"--track failed: {' '.join(str(error).split())} {advice}") from error
-        self.push(lambda kind, *_: tracker.finish(exit_code=int(kind is not None)))
+        config = self.config | self.config["args"]
+        tracker = import_module("wandb").init(
+            project=self.args.wandb_project_name,
+            entity=self.args.wandb_entity,
+            name=os.environ.get("WANDB_NAME", self.name),
+            dir=os.path.abspath(os.environ.get("WANDB_DIR", self.dir)),
+            config={name: value for name, value in config.items() if name not in ("args", "finished", "run_dir")},
+            id=self.config.get("wandb_id"),
+            settings=private | {"resume": "allow", "reinit": "create_new"},  # the caller's own run stays open
+        )
+        self.cleanup.push(lambda error, *_: tracker.finish(exit_code=int(error is not None)))
         tracker.define_metric("*", step_metric="global_step")  # W&B's own step cannot go back on resuming
         self.config["wandb_id"] = tracker.id
         return tracker
 
-    def _log(self, name: str, row: dict) -> None:
-        self.rows[name].append(row)
-        if row.keys() <= set(self.writers[name].fieldnames):
-            self.writers[name].writerow(row)
-        else:
-            self._write_table(name, self.writers[name].fieldnames)
-        if self.wandb:
-            self.wandb.log({key.replace("episodic_", "charts/episodic_"): value for key, value in row.items()})
-
-    def _write_table(self, name: str, first_columns: Collection[str]) -> None:
-        """Write a CSV file afresh, with a column for every name in its rows."""
-        columns = dict.fromkeys([*first_columns, *(column for row in self.rows[name] for column in row)])
-        self.files[name].seek(0)
-        self.files[name].truncate()
-        self.writers[name] = csv.DictWriter(self.files[name], list(columns), lineterminator="\n")
-        self.writers[name].writeheader()
-        self.writers[name].writerows(self.rows[name])
-
     def _say_how_to_continue(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):
-            run_dir = shlex.quote(str(self.dir))
-            print(f"Stopped. The same command with --run-dir {run_dir} continues from step {self.saved_step}")
+            print(f"To continue from step {self.saved_step}, run it again with --run-dir {shlex.quote(str(self.dir))}")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a pipe on Windows has no Greek letters
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
-    args = tyro.cli(Args)
     try:
-        train(args)
-    except (RunError, OSError, torch.AcceleratorError) as error:
-        sys.exit(f"error: {error}".splitlines()[0])
-    except (MemoryError, RuntimeError) as error:
-        if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
-            cause = getattr(error, "inner_exception", error)
-            sys.exit(f"error: --compile failed, so try without it: {cause}".splitlines()[0])
-        if isinstance(error, RuntimeError) and "alloc" not in str(error):
-            raise  # a fault in the code, which needs its traceback
-        sizes = [name for name in vars(args) if name.endswith(("size", "levels", "channels", "units", "atoms"))]
-        sys.exit(f"error: out of memory. Lower one of {', '.join(map(flag, sizes))}")
+        print(f"The run's files are in {train(tyro.cli(Args))}")
+    except Exception as error:
+        library = type(error).__module__
+        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate", str(error)):
+            sys.exit("error: out of memory. Lower --buffer-size, --batch-size, --hidden-units or --density-levels")
+        if library.startswith(("torch._dynamo", "torch._inductor")):
+            sys.exit(f"error: --compile failed: {getattr(error, 'inner_exception', error)}".splitlines()[0])
+        if isinstance(error, RunError | OSError | ImportError | torch.AcceleratorError) or library.startswith("wandb"):
+            sys.exit(f"error: {error}".splitlines()[0])
+        raise  # a fault in the code, which needs its traceback
 
 
 if __name__ == "__main__" and "__file__" in globals():  # in a notebook, call train(Args(...))

@@ -1,5 +1,6 @@
 """The commands' own error, and the way from a script's to it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -21,6 +22,10 @@ def require(holds: object, message: str) -> None:
 def flag(name: str) -> str:
     """A setting as it is typed."""
     return "--" + name.replace("_", "-")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(re.search("out of memory|can't allocate", str(error)))
 
 
 @contextmanager

@@ -19,10 +19,11 @@ from filelock import FileLock
 from scipy import stats
 from tqdm import tqdm
 
+from cleanrl_style import agents
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import CommandError, require
 from cleanrl_style.files import write_text
-from cleanrl_style.playing import Player, Step, value_errors
+from cleanrl_style.playing import Step, play, screens, value_errors
 from cleanrl_style.report.logs import count_distinct
 from cleanrl_style.runs import baselines, is_atari, read_config
 from cleanrl_style.video import CODECS, write_video
@@ -42,7 +43,7 @@ class Args:
     cuda: bool = True  # use a GPU if there is one
 
 
-def play_games(player: Player, args: Args) -> pd.DataFrame:
+def play_games(agent: agents.TrainedAgent, args: Args) -> pd.DataFrame:
     rng, rows = np.random.default_rng(args.seed), []
     bar = tqdm(unit="step", mininterval=0.1 if sys.stderr.isatty() else 30, delay=1, leave=False)
 
@@ -52,16 +53,16 @@ def play_games(player: Player, args: Args) -> pd.DataFrame:
             bar.update()
             yield
 
-    with bar, player.env:
+    with bar, agent.env:
         for number in range(1, args.episodes + 1):
             bar.set_description(f"game {number} of {args.episodes}", refresh=False)
             game: list[Step] = []
-            steps = watch(player.play(args.epsilon, rng), game)
+            steps = watch(play(agent, args.epsilon, rng), game)
             if args.video and number == 1:
-                write_video((player.screen() for _ in steps), args.video)
+                write_video(screens(agent, steps), args.video, agent.steps_per_second())
             for _ in steps:
                 pass
-            bias = value_errors(game, player.args.gamma, clip_rewards=player.atari).mean()
+            bias = value_errors(game, agent.args.gamma, agent.trained_reward).mean()
             score = sum(step.reward for step in game)
             rows.append((score, len(game), int(not game[-1].terminated), bias))
     return pd.DataFrame(rows, columns=["episodic_return", "episodic_length", "cut", "q_bias"])
@@ -119,15 +120,15 @@ def evaluate(args: Args) -> list[float]:
         raise CommandError(f"cannot write to {args.run_dir}: {error.strerror}. Evaluate a copy of it") from error
 
     changes = {"max_episode_frames": frames} if frames and frames != flags["max_episode_frames"] else {}
-    player = Player(args.run_dir, args.script, args.cuda, **changes)
+    agent = agents.load(args.run_dir, args.script, args.cuda, **changes)
     if video:
-        player.enable_screen()
-    games = play_games(player, args)
-    cut_short = games["cut"].any() and player.atari and player.args.max_episode_frames < 108_000
-    print(describe(games, player.task, player.atari, cut_short))
-    settings: dict[str, Any] = changes | ({"other_code": True} if player.other_code else {})
-    settings |= {"epsilon": args.epsilon, "seed": args.seed, "checksums": player.config.get("checksums")}
-    name = "evaluation" if player.step is None else f"checkpoint_{player.step}_evaluation"
+        agent.turn_on_screen()
+    games = play_games(agent, args)
+    cut_short = games["cut"].any() and agent.cut_short(vars(agent.args))
+    print(describe(games, agent.task, is_atari(flags), cut_short))
+    settings: dict[str, Any] = changes | ({"other_code": True} if agent.other_code else {})
+    settings |= {"epsilon": args.epsilon, "seed": args.seed, "checksums": agent.config.get("checksums")}
+    name = "evaluation" if agent.step is None else f"checkpoint_{agent.step}_evaluation"
     store(games, settings, args.run_dir / f"{name}.csv")
     return games["episodic_return"].tolist()
 

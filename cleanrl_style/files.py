@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import torch
 
-from cleanrl_style.errors import CommandError, require
+from cleanrl_style.errors import CommandError, is_out_of_memory, require
 
 
 def checksum(path: Path) -> int:
@@ -57,7 +57,7 @@ def read_tensors(path: Path) -> Any:
             source.seek(0)
             return torch.load(source, map_location="cpu", weights_only=True)
     except Exception as error:  # damage can surface as almost any exception
-        if isinstance(error, MemoryError) or "allocate" in str(error):
+        if is_out_of_memory(error):
             raise
         raise damaged(path, error) from error
 

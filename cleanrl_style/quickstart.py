@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import tyro
 
+from cleanrl_style import agents
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import errors_of
-from cleanrl_style.playing import Player
+from cleanrl_style.playing import play, screens
 from cleanrl_style.presets import PRESETS
 from cleanrl_style.report import figures, tables
-from cleanrl_style.report.loading import Result, read_run
+from cleanrl_style.report.loading import LeftOut, Result, read_run
 from cleanrl_style.report.study import Study
 from cleanrl_style.runs import SCRIPTS, baselines
 from cleanrl_style.video import write_video
@@ -41,9 +42,10 @@ def draw_curve(result: Result, path: Path) -> None:
 
 
 def record_clip(run_dir: Path, path: Path, cuda: bool) -> None:
-    player = Player(run_dir, cuda=cuda)
-    with player.env:
-        write_video((player.screen() for _ in player.play(0.001, np.random.default_rng(0))), path)
+    agent = agents.load(run_dir, cuda=cuda)
+    with agent.env:
+        steps = play(agent, 0.001, np.random.default_rng(0))
+        write_video(screens(agent, steps), path, agent.steps_per_second())
 
 
 def main() -> None:
@@ -52,14 +54,17 @@ def main() -> None:
     args = tyro.cli(script.Args, default=script.Args(**settings))
     with errors_of(script):
         run_dir = script.train(args)
-    result, curve, clip = read_run(run_dir), run_dir / "learning_curve.png", run_dir / "play.gif"
+    curve, clip = run_dir / "learning_curve.png", run_dir / "play.gif"
     if not clip.exists():
         record_clip(run_dir, clip, args.cuda)
     print(f"\nA clip of its play: {clip}")
-    if isinstance(result, Result):  # or else no game ended
-        if not curve.exists():
-            draw_curve(result, curve)
-        print(f"Its learning curve: {curve}\n{verdict(result)}")
+    try:
+        result = read_run(run_dir)
+    except LeftOut:  # no episode ended
+        return
+    if not curve.exists():
+        draw_curve(result, curve)
+    print(f"Its learning curve: {curve}\n{verdict(result)}")
 
 
 if __name__ == "__main__":

@@ -22,9 +22,7 @@ import states_sql_atari
 from cleanrl_style.errors import CommandError, NeedsUpgrade, errors_of, require
 from cleanrl_style.files import checksum, read_json, read_tensors
 from cleanrl_style.presets import SMALL
-from rainbow_atari import FORMAT_1_DEFAULTS as FORMAT_1_DEFAULTS
 from rainbow_atari import NOT_SETTINGS as NOT_SETTINGS
-from rainbow_atari import has_sticky_actions as has_sticky_actions
 
 FORMAT_VERSION, OLDEST_FINISHED_FORMAT = 3, 2
 CONFIG_KEYS = {"algorithm": str, "script": str, "script_hashes": list, "finished": bool, "args": dict}
@@ -32,16 +30,10 @@ CONFIG_KEYS = {"algorithm": str, "script": str, "script_hashes": list, "finished
 SCRIPTS: dict[str, ModuleType] = {
     script.ALGORITHM: script for script in (rainbow_atari, sql_atari, states_sql_atari, states_sql)
 }
-RELEASED_CODE = {script.FORMAT_1_CODE for script in (rainbow_atari, sql_atari, states_sql_atari)}
-FORMAT_1_NOTE = "Runs of format 1 have the earlier defaults: " + ", ".join(
-    f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-    for name, value in FORMAT_1_DEFAULTS.items()
-    if value != getattr(rainbow_atari.Args, name)
-)
 
 
 def read_table(name: str) -> list[dict[str, str]]:
-    """One of the published tables in data/."""
+    """One of the tables in data/."""
     return list(csv.DictReader((files("cleanrl_style.data") / f"{name}.csv").read_text("utf-8").splitlines()))
 
 
@@ -54,19 +46,27 @@ def baselines(table: str = "human_random") -> dict[str, tuple[float, float]]:
 
 
 def find_game(env_id: str) -> str:
+    """The emulator's name for a game, however it was typed: BankHeist."""
     with errors_of(rainbow_atari):
-        return rainbow_atari.find_game(env_id)
+        stored_id, _ = rainbow_atari.find_game(env_id)
+    return re.sub(r"^ALE/|(NoFrameskip)?-v\d$", "", stored_id)
+
+
+def has_sticky_actions(env_id: str) -> bool:
+    """Whether the id, as typed, asks for them."""
+    with errors_of(rainbow_atari):
+        stored_id, chance = rainbow_atari.find_game(env_id)
+    return stored_id.endswith("-v5") and chance is None
 
 
 def game_name(env_id: str) -> str:
     """An Atari game as the tables name it: bank_heist for BankHeistNoFrameskip-v4."""
-    name = re.sub(r"^ALE/|(NoFrameskip)?-v\d$", "", find_game(env_id))
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", find_game(env_id)).lower()
 
 
 def is_atari(flags: dict[str, Any]) -> bool:
     """Whether flags are those of an Atari script or its copy, and not of states_sql.py."""
-    return "max_episode_steps" not in flags
+    return "max_episode_frames" in flags
 
 
 def task_name(flags: dict[str, Any]) -> str:
@@ -96,11 +96,16 @@ def code_hash(script: ModuleType) -> str:
 
 
 def run_code(config: dict[str, Any]) -> tuple[str, ...]:
-    """The versions of the code behind a run. Today's script goes on with a run of format 1 as its release would."""
-    hashes = [str(digest) for digest in config["script_hashes"]]
-    if hashes[1:] and hashes[0] in RELEASED_CODE and hashes[1:] == [code_hash(stock_script(config))]:
-        return (hashes[0],)
-    return tuple(dict.fromkeys(hashes))
+    """The versions of the code behind a run."""
+    return tuple(dict.fromkeys(map(str, config["script_hashes"])))
+
+
+def same_code(config: dict[str, Any], script: ModuleType, args: Any) -> bool:
+    """Whether the script has the network and the task that the run ended with. Ours have those of every release."""
+    same = {code_hash(script)}
+    if script in SCRIPTS.values():
+        same |= {row["hash"] for row in read_table("released_code")}
+    return set(config["script_hashes"][-1:]) <= same
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:

@@ -17,10 +17,10 @@ from tqdm import tqdm
 
 from cleanrl_style.cli import run_command, split_flags
 from cleanrl_style.errors import CommandError, require
-from cleanrl_style.runs import FORMAT_1_NOTE, THESIS_GAMES, load_script
+from cleanrl_style.runs import THESIS_GAMES, load_script
 from cleanrl_style.sweep import slurm
 from cleanrl_style.sweep.grid import choose_methods, plan
-from cleanrl_style.sweep.job import Job, is_format_1
+from cleanrl_style.sweep.job import Job
 from cleanrl_style.sweep.local import run_here
 from cleanrl_style.sweep.needs import at_once
 from cleanrl_style.sweep.slurm import Cluster
@@ -94,9 +94,6 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
     if args.dry_run:
         print(*jobs, sep="\n")
     print(f"{len(planned)} run(s) in {runs_dir}: {len(planned) - len(jobs)} finished, {len(jobs)} to go.", flush=True)
-    if old := sum(is_format_1(job.run_dir) for job in planned):
-        print(f"{FORMAT_1_NOTE}. {old} of these run(s) keep them, and any that has yet to begin takes its script's.")
-        print("For today's defaults throughout, choose another --runs-dir.")
     if not jobs:
         return []
     workers = min(args.workers or (SLURM_WORKERS if args.slurm else 1), len(jobs))

@@ -17,7 +17,6 @@ import tyro
 from cleanrl_style.errors import CommandError, errors_of, flag, require
 from cleanrl_style.presets import FIXED_FLAGS, METHODS, PRESETS, THESIS_METHODS, Methods
 from cleanrl_style.runs import (
-    FORMAT_1_DEFAULTS,
     NOT_SETTINGS,
     SCRIPTS,
     checked,
@@ -28,7 +27,7 @@ from cleanrl_style.runs import (
     script_path,
 )
 from cleanrl_style.sweep.flags import SWEEP_FLAGS, as_words, combinations
-from cleanrl_style.sweep.job import Job, is_format_1
+from cleanrl_style.sweep.job import Job
 from cleanrl_style.sweep.needs import gigabytes
 
 
@@ -63,9 +62,7 @@ def choose_methods(
         scripts = [script for script in copies if algorithm == script.ALGORITHM]
         if algorithm in SCRIPTS and (original or not scripts):
             scripts.insert(0, SCRIPTS[algorithm])
-        for script in scripts:  # a user's copy of a format-1 script has these values built in, with no flags for them
-            built_in = [item for item in FORMAT_1_DEFAULTS.items() if not hasattr(script.Args, item[0])]
-            chosen.append(Method(name, script, dict(item for item in flags.items() if item not in built_in)))
+        chosen += [Method(name, script, flags) for script in scripts]
     for script in copies:
         unused = f"--script {script_path(script).name} is a copy of {script.ALGORITHM}, which none of --methods uses"
         require(script in [method.script for method in chosen], unused)
@@ -86,24 +83,6 @@ def folder_name(method: Method, args: Any) -> str:
         if value != standard[name] and name not in NOT_SETTINGS | SWEEP_FLAGS.keys():
             parts.append(f"{name}={'x'.join(map(str, value)) if isinstance(value, tuple) else value}")
     return safe_name(",".join(parts))
-
-
-def format_1_folder(method: Method, args: Any, typed: Collection[str]) -> str:
-    """The folder that the same command used in format 1, when other settings were the defaults."""
-    old = getattr(method.script, "FORMAT_1_DEFAULTS", {})
-    args = replace(args, **{name: value for name, value in old.items() if name not in typed})
-    return folder_name(method._replace(flags=old | method.flags), args)
-
-
-def choose_folder(game_dir: Path, folder: str, old_folder: str, seed: int) -> str:
-    """A run of format 1 stays with the command that began it, and is never taken for another command's."""
-    if is_format_1(game_dir / old_folder / f"seed_{seed}"):
-        return old_folder
-    if is_format_1(taken := game_dir / folder / f"seed_{seed}"):
-        raise CommandError(
-            f"{taken} holds a run of format 1, whose settings differ from these. Choose another --runs-dir"
-        )
-    return folder
 
 
 def game_folder(method: Method, game: str) -> str:
@@ -146,7 +125,7 @@ def plan(
             args = checked(
                 method.script, tyro.cli(method.script.Args, args=script_words, prog=f"{method.name}'s flags")
             )
-            names = folder_name(method, args), format_1_folder(method, args, own)
+            names = folder_name(method, args)
             size = gigabytes(method.script, args)
             distinct.setdefault((method.script, repr(args)), (method.script, args, script_words, names, size))
 
@@ -154,7 +133,7 @@ def plan(
     codes = {method.script: code_hash(method.script) for method in methods}
     for seed, game, (script, args, script_words, names, size) in itertools.product(seeds, games, distinct.values()):
         flags = asdict(checked(script, replace(args, env_id=game, seed=seed)))
-        group = f"{folders[game]}/{choose_folder(runs_dir / folders[game], names[0], names[1], seed)}"
+        group = f"{folders[game]}/{names}"
         run_dir = runs_dir / group / f"seed_{seed}"
         command = (
             sys.executable,

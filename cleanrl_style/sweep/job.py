@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cleanrl_style.errors import CommandError, flag
-from cleanrl_style.runs import RELEASED_CODE, read_config
+from cleanrl_style.errors import CommandError, NeedsUpgrade, flag
+from cleanrl_style.runs import read_config
 from cleanrl_style.sweep.needs import Gigabytes
 
 
@@ -16,12 +16,10 @@ def stored_config(run_dir: Path) -> dict[str, Any]:
     """Empty if the run has not begun, or is damaged: the script will say which."""
     try:
         return read_config(run_dir)
+    except NeedsUpgrade:
+        raise
     except CommandError:
         return {}
-
-
-def is_format_1(run_dir: Path) -> bool:
-    return stored_config(run_dir).get("format_version") == 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +44,12 @@ class Job:
         return stored_config(self.run_dir).get("finished", False) and model.exists() and model.stat().st_size > 0
 
     def mismatch(self) -> str:
-        """Why the run that is there is not this job's, if it is not. Our scripts continue their release's runs."""
+        """Why the run that is there is not this job's, if it is not."""
         config = stored_config(self.run_dir)
-        if not config or (self.stock and set(map(str, config["script_hashes"])) <= RELEASED_CODE):
+        if not config:
             return ""
         changed = [flag(name) for name, value in self.settings.items() if config["args"].get(name, value) != value]
-        if changed and not (self.stock and config["format_version"] == 1):
+        if changed:
             return f"another {', '.join(changed)}"
         return "other code" if config["script_hashes"][-1:] != [self.code] else ""
 

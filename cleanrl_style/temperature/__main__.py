@@ -9,13 +9,13 @@ from typing import Any
 
 import tyro
 
+from cleanrl_style import agents
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import require
 from cleanrl_style.outputs import output_folder
-from cleanrl_style.playing import Player
 from cleanrl_style.temperature import figures
-from cleanrl_style.temperature.trace import load_counter, trace
-from cleanrl_style.video import CLIP_STEPS, write_video
+from cleanrl_style.temperature.trace import trace
+from cleanrl_style.video import CLIP_SECONDS, write_video
 
 
 @dataclass
@@ -38,15 +38,15 @@ def temperature(args: Args, counter: Any = None) -> None:
     require(0 <= args.epsilon <= 1, "--epsilon must be from 0 to 1")
     require(args.seed >= 0, "--seed must not be negative")
     out_dir = Path(args.out_dir).expanduser()
-    player = Player(Path(args.run_dir).expanduser(), args.script, args.cuda)
-    counter = load_counter(player, counter)
+    agent = agents.load(args.run_dir, args.script, args.cuda, counter)
     with output_folder(out_dir, "temperature") as draft:
-        played = trace(player, counter, args.steps, args.epsilon, args.seed)
+        played = trace(agent, args.steps, args.epsilon, args.seed)
         played.table.to_csv(draft / "steps.csv", index=False)
         for name, figure in figures.draw_all(played).items():
             figure.savefig(draft / f"{name}.png", dpi=120)
         if args.video:
-            write_video(figures.video_pictures(played, CLIP_STEPS), draft / "play.webm")
+            rate = agent.steps_per_second()
+            write_video(figures.video_pictures(played, round(CLIP_SECONDS * rate)), draft / "play.webm", rate)
     low, median, high = played.table["beta"].quantile([0.1, 0.5, 0.9])
     print(f"{played.title}: β has a median of {median:.3g}, and is from {low:.3g} to {high:.3g} in four steps of five.")
     print(f"The figures and steps.csv are in {out_dir}")

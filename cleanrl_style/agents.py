@@ -8,6 +8,7 @@ agent.act(obs), agent.q(obs), agent.beta(obs)
 import inspect
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,7 @@ from torch import Tensor, nn
 from cleanrl_style import runs
 from cleanrl_style.errors import CommandError, errors_of, is_out_of_memory, require
 from cleanrl_style.files import read_tensors
+from cleanrl_style.presets import SMALL
 
 Flags = dict[str, Any]
 
@@ -50,9 +52,15 @@ def kind_of(flags: Flags) -> type["TrainedAgent"]:
     return AtariAgent if "max_episode_frames" in flags else GymAgent
 
 
+def stock_script(config: dict[str, Any]) -> ModuleType:
+    """Our script for a run. A user's copy may name an algorithm of its own."""
+    return runs.SCRIPTS.get(config["algorithm"], kind_of(config["args"]).STOCK_SCRIPT)
+
+
 class TrainedAgent(ABC):
     """`act`, `q` and `beta` take one state, as `env` gives it."""
 
+    STOCK_SCRIPT: ClassVar[ModuleType]
     COUNTER_FILE: ClassVar[str]
     SEEDS: ClassVar[int]  # a reset's seed is below this
 
@@ -77,16 +85,16 @@ class TrainedAgent(ABC):
             print(f"warning: other code trained this run. {advice}", file=sys.stderr)
 
     def act(self, obs: np.ndarray) -> int:
-        return int(self.q(obs).argmax())
+        return self.choose(obs, self.q(obs))
 
-    @abstractmethod
     def q(self, obs: np.ndarray) -> np.ndarray:
         """[A]: each action's value."""
+        return self._q_values(self.tensor(self._checked(obs)[None]))[0].cpu().numpy()
 
     def beta(self, obs: np.ndarray) -> float:
         """The inverse temperature that the run's counter gives this state. The counter learns nothing from it."""
-        count = self.counter.pseudo_count(self.tensor(self.counted(obs)[None]))
-        return self.args.beta_min + self.args.kappa * count.item()
+        shown = self.counted(self._checked(obs))
+        return self.inverse_temperature(self.counter.pseudo_count(self.tensor(shown[None]))).item()
 
     @cached_property
     def counter(self) -> Any:
@@ -101,6 +109,11 @@ class TrainedAgent(ABC):
         state = self._checkpoint.get("density") or runs.load_kept(self.run_dir, self.config, self.COUNTER_FILE)
         self._fill(counter, state, "counter")
         return counter.to(self.device)
+
+    def _checked(self, obs: np.ndarray) -> np.ndarray:
+        found, wanted = np.shape(obs), self.env.observation_space.shape
+        require(found == wanted, f"a state must have the shape {wanted}, as the agent's `env` gives it, not {found}")
+        return np.array(obs)
 
     def _read_checkpoint(self) -> dict[str, Any]:
         path = self.run_dir / "checkpoint.pt"
@@ -140,8 +153,20 @@ class TrainedAgent(ABC):
 
     @staticmethod
     @abstractmethod
+    def stickiness(flags: Flags) -> float:
+        """The chance that the emulator repeats the last action."""
+
+    @staticmethod
+    @abstractmethod
     def trained_reward(reward: float) -> float:
         """A reward as the update saw it."""
+
+    @abstractmethod
+    def choose(self, obs: np.ndarray, q: np.ndarray) -> int:
+        """The action in a state whose Q is at hand."""
+
+    @abstractmethod
+    def inverse_temperature(self, count: Tensor) -> Tensor: ...
 
     @abstractmethod
     def counted(self, obs: np.ndarray) -> np.ndarray:
@@ -176,6 +201,9 @@ class TrainedAgent(ABC):
     def _make_network(self, n_actions: int) -> Any: ...
 
     @abstractmethod
+    def _q_values(self, states: Tensor) -> Tensor: ...
+
+    @abstractmethod
     def _counts_states(self) -> bool: ...
 
     @abstractmethod
@@ -186,13 +214,7 @@ class TrainedAgent(ABC):
 class AtariAgent(TrainedAgent):
     """An agent of rainbow_atari.py, sql_atari.py or states_sql_atari.py."""
 
-    COUNTER_FILE, SEEDS = "density.pt.gz", 2**63
-
-    def act(self, obs: np.ndarray) -> int:
-        return self._agent.act(np.array(obs))  # by the script's own rule, which a copy may have changed
-
-    def q(self, obs: np.ndarray) -> np.ndarray:
-        return self.network.q_values(self.network(self.tensor(obs)[None]))[0].cpu().numpy()
+    STOCK_SCRIPT, COUNTER_FILE, SEEDS = runs.SCRIPTS["states_sql"], "density.pt.gz", 2**63
 
     @staticmethod
     def task_name(flags: Flags) -> str:
@@ -203,8 +225,21 @@ class AtariAgent(TrainedAgent):
         return flags["max_episode_frames"] < 108_000
 
     @staticmethod
+    def stickiness(flags: Flags) -> float:
+        chance = flags.get("repeat_action_probability")
+        return 0.25 * runs.has_sticky_actions(str(flags["env_id"])) if chance is None else chance
+
+    @staticmethod
     def trained_reward(reward: float) -> float:
         return min(max(reward, -1), 1)
+
+    def choose(self, obs: np.ndarray, q: np.ndarray) -> int:
+        if self.script in runs.SCRIPTS.values():
+            return int(q.argmax())
+        return self._agent.act(np.array(obs))  # a copy may have changed the rule
+
+    def inverse_temperature(self, count: Tensor) -> Tensor:
+        return self._call(self.script.inverse_temperature, count=count)
 
     def counted(self, obs: np.ndarray) -> np.ndarray:
         return np.array(obs[-1])  # the newest frame
@@ -228,12 +263,19 @@ class AtariAgent(TrainedAgent):
         return torch.device("cuda" if cuda and torch.cuda.is_available() else "cpu")
 
     def _make_env(self) -> gym.Env:
-        wanted = inspect.signature(self.script.make_env).parameters  # a copy may take other flags than ours
-        return self.script.make_env(**{name: value for name, value in vars(self.args).items() if name in wanted})
+        return self._call(self.script.make_env, sticky=self.stickiness(vars(self.args)))
+
+    def _call(self, function: Callable[..., Any], **values: Any) -> Any:
+        """A function of the script, with those flags and `values` that it names. A copy's may name others than ours."""
+        wanted = inspect.signature(function).parameters
+        return function(**{name: value for name, value in (vars(self.args) | values).items() if name in wanted})
 
     def _make_network(self, n_actions: int) -> Any:
         self._agent = self.script.Agent(replace(self.args, compile=False), n_actions, self.device).eval()
         return self._agent.online
+
+    def _q_values(self, states: Tensor) -> Tensor:
+        return self.network.q_values(self.network(states))
 
     def _counts_states(self) -> bool:
         return bool(self.config.get("density"))
@@ -246,10 +288,7 @@ class AtariAgent(TrainedAgent):
 class GymAgent(TrainedAgent):
     """An agent of states_sql.py."""
 
-    COUNTER_FILE, SEEDS = "density.pt", 2**32
-
-    def q(self, obs: np.ndarray) -> np.ndarray:
-        return self.network(self.tensor(obs)[None])[0].numpy()
+    STOCK_SCRIPT, COUNTER_FILE, SEEDS = runs.SCRIPTS[SMALL], "density.pt", 2**32
 
     @staticmethod
     def task_name(flags: Flags) -> str:
@@ -260,8 +299,18 @@ class GymAgent(TrainedAgent):
         return False
 
     @staticmethod
+    def stickiness(flags: Flags) -> float:
+        return 0
+
+    @staticmethod
     def trained_reward(reward: float) -> float:
         return reward
+
+    def choose(self, obs: np.ndarray, q: np.ndarray) -> int:
+        return int(q.argmax())
+
+    def inverse_temperature(self, count: Tensor) -> Tensor:
+        return self.args.beta_min + self.args.kappa * count
 
     def counted(self, obs: np.ndarray) -> np.ndarray:
         return np.array(obs)
@@ -298,6 +347,9 @@ class GymAgent(TrainedAgent):
 
     def _make_network(self, n_actions: int) -> Any:
         return self.script.QNetwork(self.args, self.env.observation_space, n_actions)
+
+    def _q_values(self, states: Tensor) -> Tensor:
+        return self.network(states)
 
     def _counts_states(self) -> bool:
         return self.args.kappa > 0

@@ -1,5 +1,6 @@
 """What the commands share on the command line."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -15,6 +16,8 @@ def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
 
 def run_command(main: Callable[[], None]) -> None:
     """Run `main`, showing a fault that the user can mend as one line. SIGTERM stops it as Ctrl-C does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no Greek letters
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the runs that it started would go on
     try:
         main()

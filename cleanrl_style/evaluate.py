@@ -1,4 +1,4 @@
-"""Play a run's model on whole games, with its noise off, and write evaluation.csv in the run's directory.
+"""Play a run's model on whole episodes, with its noise off, and write evaluation.csv in the run's directory.
 
 python -m cleanrl_style.evaluate runs/breakout --episodes 30 --video breakout.webm
 """
@@ -24,86 +24,85 @@ from cleanrl_style.cli import run_command
 from cleanrl_style.errors import CommandError, require
 from cleanrl_style.files import write_text
 from cleanrl_style.playing import Step, play, screens, value_errors
-from cleanrl_style.report.logs import count_distinct
-from cleanrl_style.runs import baselines, is_atari, read_config
+from cleanrl_style.runs import baselines, read_config
 from cleanrl_style.video import CODECS, write_video
 
 
 @dataclass
 class Args:
-    """Play a run's model on whole games, and write evaluation.csv in the run's directory."""
+    """Play a run's model on whole episodes, and write evaluation.csv in the run's directory."""
 
     run_dir: tyro.conf.Positional[Path]  # a finished run, or one under way that has a checkpoint
-    episodes: int = 30  # games to play
-    video: Path | None = None  # record the first game in a new .webm or .mp4 file, or its first 30 seconds in a .gif
-    epsilon: float = 0.001  # the chance of a random action; 0.05 makes the games differ
-    seed: int = 0  # seeds the emulator and the random actions
-    max_episode_frames: int | None = None  # Atari: cut a game after this many frames; by default, as the run did
+    episodes: int = 30  # episodes to play
+    video: Path | None = None  # record the first episode in a new .webm or .mp4 file, or 30 seconds of it in a .gif
+    epsilon: float = 0.001  # the chance of a random action; 0.05 makes Atari's episodes differ more
+    seed: int = 0  # seeds the task and the random actions
+    max_episode_frames: int | None = None  # Atari: cut an episode after this many frames; by default, as the run did
     script: Path | None = None  # the edited copy of a script that trained the model
     cuda: bool = True  # use a GPU if there is one
 
 
-def play_games(agent: agents.TrainedAgent, args: Args) -> pd.DataFrame:
+def play_episodes(agent: agents.TrainedAgent, args: Args) -> pd.DataFrame:
     rng, rows = np.random.default_rng(args.seed), []
     bar = tqdm(unit="step", mininterval=0.1 if sys.stderr.isatty() else 30, delay=1, leave=False)
 
-    def watch(steps: Iterator[Step], game: list[Step]) -> Iterator[None]:
+    def watch(steps: Iterator[Step], episode: list[Step]) -> Iterator[None]:
         for step in steps:
-            game.append(step._replace(obs=np.empty(0)))  # a long game's frames would take a gigabyte
+            episode.append(step._replace(obs=np.empty(0)))  # a long episode's frames would take a gigabyte
             bar.update()
             yield
 
     with bar, agent.env:
         for number in range(1, args.episodes + 1):
-            bar.set_description(f"game {number} of {args.episodes}", refresh=False)
-            game: list[Step] = []
-            steps = watch(play(agent, args.epsilon, rng), game)
+            bar.set_description(f"episode {number} of {args.episodes}", refresh=False)
+            episode: list[Step] = []
+            steps = watch(play(agent, args.epsilon, rng), episode)
             if args.video and number == 1:
                 write_video(screens(agent, steps), args.video, agent.steps_per_second())
             for _ in steps:
                 pass
-            bias = value_errors(game, agent.args.gamma, agent.trained_reward).mean()
-            score = sum(step.reward for step in game)
-            rows.append((score, len(game), int(not game[-1].terminated), bias))
-    return pd.DataFrame(rows, columns=["episodic_return", "episodic_length", "cut", "q_bias"])
+            row = {"episodic_return": sum(step.reward for step in episode), "episodic_length": len(episode)}
+            bias = value_errors(episode, agent.args.gamma, agent.trained_reward).mean()
+            rows.append(row | {"cut": int(not episode[-1].terminated), "q_bias": bias})
+    return pd.DataFrame(rows)
 
 
-def describe(games: pd.DataFrame, task: str, atari: bool = True, cut_short: bool = False) -> str:
-    returns = games["episodic_return"]
-    mean, distinct = returns.mean(), count_distinct(games, atari)
-    lines = [f"Mean return over {len(games)} game(s): {mean:.2f}"]
-    if returns.nunique() > 1:
-        margin = stats.t.ppf(0.975, distinct - 1) * returns.std() / np.sqrt(distinct)
-        lines[0] += f" (95% interval {mean - margin:.2f} to {mean + margin:.2f})"
-    elif len(games) > 1:
+def describe(episodes: pd.DataFrame, task: str, cut_short: bool = False) -> str:
+    """`cut_short` says that the time limit was below that of the published scores."""
+    returns = episodes["episodic_return"]
+    mean = returns.mean()
+    lines = [f"Mean return over {len(returns)} episode(s): {mean:.2f}"]
+    if returns.nunique() > 1:  # each episode has its own seed, so equal ones are independent draws too
+        low, high = stats.t.interval(0.95, len(returns) - 1, mean, returns.sem())
+        lines[0] += f" (95% interval {low:.2f} to {high:.2f})"
+    elif len(returns) > 1:
         lines[0] += " (no interval, as all scored the same)"
-    if distinct < len(games):
-        lines.append(f"Only {distinct} are distinct, and count as evidence. --epsilon 0.05 varies them")
-    lines.append(f"The time limit cut {games['cut'].sum()} game(s)")
-    bias = np.average(games["q_bias"], weights=games["episodic_length"])
+    lines.append(f"The time limit cut {episodes['cut'].sum()} episode(s)")
+    bias = np.average(episodes["q_bias"], weights=episodes["episodic_length"])
     lines.append(f"Q(s, a) less the discounted return that followed: {bias:+.3f} on average")
-    if task in baselines():
+    if task in baselines() and cut_short and episodes["cut"].any():
+        lines.append("Human-normalised: none, as the baselines are for whole episodes")
+    elif task in baselines():
         random, human = baselines()[task]
-        normalised = f"{(mean - random) / (human - random):.3f} (random {random:g}, human {human:g})"
-        lines.append(f"Human-normalised: {'none, as the baselines are for whole games' if cut_short else normalised}")
+        lines.append(f"Human-normalised: {(mean - random) / (human - random):.3f} (random {random:g}, human {human:g})")
     return "\n".join(lines)
 
 
-def store(games: pd.DataFrame, settings: dict[str, Any], path: Path) -> None:
-    """Write the games, and their settings beside them. An earlier evaluation is kept under a numbered name."""
+def store(episodes: pd.DataFrame, settings: dict[str, Any], path: Path) -> None:
+    """Write the episodes, and their settings beside them. An earlier evaluation is kept under a numbered name."""
     with FileLock(path.with_name(".evaluation.lock")):
         earlier = [file for file in (path, path.with_suffix(".json")) if file.exists()]
         number = next(n for n in itertools.count(1) if not list(path.parent.glob(f"{path.stem}.{n}.*")))
         for file in earlier:
             file.rename(file.with_suffix(f".{number}{file.suffix}"))
-        totals = {"games": len(games), "total_return": games["episodic_return"].sum()}
+        totals = {"games": len(episodes), "total_return": episodes["episodic_return"].sum()}
         write_text(path.with_suffix(".json"), json.dumps(settings | totals, indent=2))
-        write_text(path, games.to_csv(index=False, lineterminator="\n"))
+        write_text(path, episodes.to_csv(index=False, lineterminator="\n"))
     print(f"Wrote {path}" + (f". The earlier evaluation is now {path.stem}.{number}.csv" if earlier else ""))
 
 
 def evaluate(args: Args) -> list[float]:
-    """Play, write the games to the run's directory, and return their returns."""
+    """Play, write the episodes to the run's directory, and return their returns."""
     args = replace(args, run_dir=Path(args.run_dir).expanduser(), video=args.video and Path(args.video).expanduser())
     frames, video = args.max_episode_frames, args.video
     require(args.episodes >= 1, "--episodes must be at least 1")
@@ -113,7 +112,7 @@ def evaluate(args: Args) -> list[float]:
     require(not video or video.suffix.lower() in (*CODECS, ".gif"), "--video must end in .webm, .mp4 or .gif")
     require(not (video and video.exists()), f"--video {video} exists already. Choose another name")
     flags = read_config(args.run_dir)["args"]
-    require(frames is None or is_atari(flags), "--max-episode-frames is for Atari runs")
+    require(frames is None or "max_episode_frames" in flags, "--max-episode-frames is for Atari runs")
     try:
         tempfile.TemporaryFile(dir=args.run_dir).close()
     except OSError as error:
@@ -123,14 +122,13 @@ def evaluate(args: Args) -> list[float]:
     agent = agents.load(args.run_dir, args.script, args.cuda, **changes)
     if video:
         agent.turn_on_screen()
-    games = play_games(agent, args)
-    cut_short = games["cut"].any() and agent.cut_short(vars(agent.args))
-    print(describe(games, agent.task, is_atari(flags), cut_short))
+    episodes = play_episodes(agent, args)
+    print(describe(episodes, agent.task, agent.cut_short(vars(agent.args))))
     settings: dict[str, Any] = changes | ({"other_code": True} if agent.other_code else {})
     settings |= {"epsilon": args.epsilon, "seed": args.seed, "checksums": agent.config.get("checksums")}
     name = "evaluation" if agent.step is None else f"checkpoint_{agent.step}_evaluation"
-    store(games, settings, args.run_dir / f"{name}.csv")
-    return games["episodic_return"].tolist()
+    store(episodes, settings, args.run_dir / f"{name}.csv")
+    return episodes["episodic_return"].tolist()
 
 
 def main() -> None:

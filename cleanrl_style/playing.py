@@ -26,7 +26,7 @@ def play(agent: TrainedAgent, epsilon: float, rng: np.random.Generator) -> Itera
         while not ended:
             state = np.array(obs)
             q = agent.q(state)
-            action = int(rng.integers(len(q))) if rng.random() < epsilon else agent.act(state)
+            action = int(rng.integers(len(q))) if rng.random() < epsilon else agent.choose(state, q)
             obs, reward, terminated, truncated, info = agent.env.step(action)
             ended = terminated or truncated
             next_value = float(agent.q(obs).max()) if ended else 0.0

@@ -25,9 +25,9 @@ class Args:
     run_dir: tyro.conf.Positional[Path]  # a finished run, or one under way that has a checkpoint
     out_dir: Path = Path("temperature")  # where the figures go
     video: bool = False  # also show the first 30 seconds beside their β, Q and softmax(β·Q)
-    steps: int = 3_000  # agent steps to play, over as many games as they last
+    steps: int = 3_000  # agent steps to play, over as many episodes as they last
     epsilon: float = 0.01  # the chance of a random action
-    seed: int = 0  # seeds the emulator and the random actions
+    seed: int = 0  # seeds the task and the random actions
     script: Path | None = None  # the edited copy of a script that trained the model
     cuda: bool = True  # use a GPU if there is one
 

@@ -36,12 +36,33 @@ def show(ax: Axes, pictures: np.ndarray, step: int) -> Any:
     return ax.imshow(pictures[step], "gray", vmin=pictures.min(), vmax=pictures.max(), aspect=aspect)
 
 
+def situations(states: np.ndarray, order: np.ndarray) -> list[int]:
+    """The first SHOWN steps of `order` whose states are unlike each other.
+
+    Neighbouring steps, and the openings of all episodes, differ in a few pixels. So two states count as one situation
+    if they are nearer than a quarter of all pairs are, or where that leaves too few, than a smaller share.
+    """
+
+    def distance(one: int, other: int) -> float:
+        return np.abs(states[one].astype(float) - states[other]).sum()
+
+    usual = [distance(*pair) for pair in np.random.default_rng(0).integers(len(states), size=(1_000, 2))]
+    for least in *np.quantile(usual, [0.25, 0.1, 0.02]), 0:
+        chosen: list[int] = []
+        for step in order:
+            if all(distance(step, other) > least for other in chosen):
+                chosen.append(step)
+            if len(chosen) == SHOWN:
+                return chosen
+    return chosen
+
+
 def extremes(played: Trace) -> Figure:
-    figure = titled(played, "the states with the highest and the lowest β", 10, 4.2)
+    figure = titled(played, "the situations with the highest and the lowest β", 10, 4.2)
     beta, pictures = played.table["beta"].to_numpy(), as_picture(played.states)
-    distinct = np.unique(played.states, axis=0, return_index=True)[1]
-    order = distinct[beta[distinct].argsort()]
-    for axes, steps, label in zip(figure.subplots(2, SHOWN), (order[::-1], order), ("highest", "lowest")):
+    orders = {"highest": (-beta).argsort(kind="stable"), "lowest": beta.argsort(kind="stable")}
+    for axes, (label, order) in zip(figure.subplots(2, SHOWN), orders.items()):
+        steps = situations(played.states, order)
         for ax, step in zip(axes, steps):
             show(ax, pictures, step)
             ax.set_title(f"β = {beta[step]:.3g}", fontsize=10)
@@ -82,7 +103,7 @@ def draw_timeline(ax: Axes, played: Trace, length: int) -> None:
 
 
 def timeline(played: Trace) -> Figure:
-    figure = titled(played, "β along the first game", 10, 3.4)
+    figure = titled(played, "β along the first episode", 10, 3.4)
     draw_timeline(figure.add_subplot(), played, (played.table["game"] == 1).sum())
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -36,8 +36,9 @@ def trace(agent: TrainedAgent, length: int, epsilon: float, seed: int) -> Trace:
             values.append(step.q)
     states, q, table = np.stack(shown), np.stack(values), pd.DataFrame(rows)
     batches = agent.tensor(states).split(64)
-    table["pseudo_count"] = torch.cat([counter.pseudo_count(batch) for batch in batches]).detach().cpu().numpy()
-    table["beta"] = agent.args.beta_min + agent.args.kappa * table["pseudo_count"]
+    counts = torch.cat([counter.pseudo_count(batch) for batch in batches]).detach()
+    table["pseudo_count"] = counts.cpu().numpy()
+    table["beta"] = agent.inverse_temperature(counts).double().cpu().numpy()
     policy = special.softmax(table["beta"].to_numpy()[:, None] * q, axis=1)
     table["entropy"] = special.entr(policy).sum(1) / np.log(max(2, q.shape[1]))
     table["max_q"] = q.max(1)

@@ -1,0 +1,1 @@
+"""`python -m cleanrl_style.benchmark`: the speed, memory and disk of the Atari scripts."""

@@ -273,10 +273,7 @@ def find_runs(top: Path) -> Iterator[Path]:
 
 def upgrade_run(path: Path, mix_code: bool) -> bool:
     """Convert one run, and say how to continue it. Returns whether there was anything to do."""
-    if path.is_file():
-        converted = upgrade_archive(path.resolve(), mix_code)
-    else:
-        converted = upgrade_folder(path, mix_code)
+    converted = upgrade_archive(path.resolve(), mix_code) if path.is_file() else upgrade_folder(path, mix_code)
     if converted:
         print(f"Converted {path}", flush=True)
     config = runs.read_config(path) if path.is_dir() else {}
@@ -305,7 +302,7 @@ def upgrade(args: Args) -> Counter[str]:
         except (OSError, zipfile.BadZipFile, zlib.error) as error:
             outcomes["failed"] += 1
             print(f"error: {path}: {error}", file=sys.stderr)
-    print("{0[converted]} run(s) converted, {0[current]} needed nothing, {0[failed]} failed.".format(outcomes))
+    print(f"Runs converted: {outcomes['converted']}. Up to date: {outcomes['current']}. Failed: {outcomes['failed']}.")
     return outcomes
 
 

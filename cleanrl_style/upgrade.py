@@ -43,15 +43,15 @@ from cleanrl_style.sweep.flags import as_words
 Config = State = dict[str, Any]
 ATARI = runs.SCRIPTS["rainbow"]  # the three scripts have one replay, and one way to name a game
 
-FORMAT_1_SETTINGS: dict[str, Any] = {  # what had no flag then
+FORMAT_1_DEFAULTS = {  # those that have changed since. The first four had no flag
     "pixel_scale": 1 / 255,
     "init": "torch",
     "adam_eps": 1.5e-4,
     "fire": False,
-    "noisy_epsilon": False,
-    "repeat_action_probability": None,
-    "mix_code": False,
+    "learning_starts": 20_000,
+    "target_network_frequency": 8_000,
 }
+FORMAT_1_SETTINGS = FORMAT_1_DEFAULTS | {"noisy_epsilon": False, "repeat_action_probability": None, "mix_code": False}
 ROW = np.dtype(  # a transition in formats 1 and 2. Its states are named by the steps of their newest frames
     [(name, np.int64) for name in ("game_start", "step", "next_step", "action")]
     + [("reward", np.float64), ("discount", np.float64), ("ends_game", np.bool_)]
@@ -79,6 +79,7 @@ def new_config(old: Config) -> Config:
             game = ATARI.find_game(flags["env_id"], flags["repeat_action_probability"])
         flags["env_id"], flags["repeat_action_probability"] = game
         config.setdefault("devices", [])
+        config["old_defaults"] = FORMAT_1_DEFAULTS  # by which a sweep that is repeated knows the run for its own
     return config
 
 

@@ -117,12 +117,14 @@ def test_the_printed_command_ends_the_run_as_its_release_did(algorithm, version,
     with pytest.raises(script.RunError, match=r"python -m cleanrl_style\.upgrade 'my run'"):
         script.train(tyro.cli(script.Args, args=[*old_flags.ATARI_FLAGS, "--run-dir", "my run"]))
     script.train(printed_args(script, command(run_dir)))
-    assert f"from step {torch.load(f'stopped/{algorithm}.pt')['step']}" in capsys.readouterr().out
+    saved_step = torch.load(f"stopped/{algorithm}.pt")["step"]
+    assert f"from step {saved_step}" in capsys.readouterr().out
     torch.testing.assert_close(weights(run_dir), weights(unbroken), rtol=0, atol=5e-4)  # processors round differently
 
     games, expected = rows(run_dir / "episodes.csv"), rows(unbroken / "episodes.csv")
     assert games == [{"cut": 1} | game for game in expected] and config(run_dir)["games"] == len(games)
-    assert rows(run_dir / "metrics.csv")[:-1] == rows(unbroken / "metrics.csv")[:-1] or algorithm == "rainbow"
+    for row, old in zip(rows(run_dir / "metrics.csv"), rows(unbroken / "metrics.csv"), strict=True):
+        assert row == old or saved_step < row["global_step"] == old["global_step"]
     assert read_config(run_dir)["upgraded_from"] == version
 
 

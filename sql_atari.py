@@ -41,6 +41,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import ale_py
+import cv2
 import filelock
 import gymnasium as gym
 import numpy as np
@@ -297,8 +298,8 @@ class QNetwork(nn.Module):
                 nn.init.zeros_(layer.get_parameter("bias"))
 
     def forward(self, obs: Tensor) -> Tensor:
-        pixels = torch.stack(obs.unbind(1), 3).float() * self.pixel_scale  # channels last, the fastest layout
-        features = self.torso(pixels.movedim(3, 1)).movedim(1, 3).flatten(1)  # in memory order, so without a copy
+        pixels = obs.to(torch.float32, memory_format=torch.channels_last, copy=True)  # the fastest layout
+        features = self.torso(pixels.mul_(self.pixel_scale)).movedim(1, 3).flatten(1)  # in memory order, so no copy
         out = self.advantage(features).unflatten(1, (-1, self.n_atoms))  # [B, A, N]
         if self.value is not None:
             out = self.value(features)[:, None] + out - out.mean(1, keepdim=True)
@@ -332,15 +333,13 @@ class Replay:
         self.waiting: list[tuple] = []  # the latest steps, which still lack some of their n rewards
         self.steps, self.max_priority = 0, 1.0
 
-    def add(
-        self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminal: bool, ends_game: bool
-    ) -> None:
-        """Store the next step. `terminal` ends the bootstrap. Both it and `ends_game` end the sum of rewards."""
+    def add(self, obs: np.ndarray, action: int, reward: float, next_obs: np.ndarray, terminal: bool, cut: bool) -> None:
+        """Store the next step. A terminal one ends the sum of rewards and the bootstrap; a cut game, only the sum."""
         slot = self.steps % self.capacity
         self.steps += 1
         self.priorities[slot] = 0  # until its transition is whole
         self.waiting.append((slot, obs, action, reward))
-        while self.waiting and (terminal or ends_game or len(self.waiting) == self.n_step):
+        while self.waiting and (terminal or cut or len(self.waiting) == self.n_step):
             total = sum(self.gamma**k * reward for k, (*_, reward) in enumerate(self.waiting))  # R (6.1)
             discount = 0.0 if terminal else self.gamma ** len(self.waiting)
             slot, obs, action, _ = self.waiting.pop(0)
@@ -359,8 +358,11 @@ class Replay:
         weights = (priorities / priorities.min()) ** -importance  # (N·P)^−importance, over the batch's largest
 
         records = np.frombuffer(bytearray().join(pyzstd.decompress(self.records[slot]) for slot in slots), self.RECORD)
-        arrays = [records[name] for name in Batch._fields[:-1]] + [weights.astype(np.float32)]
-        return slots, Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in arrays))
+        arrays = {name: records[name] for name in Batch._fields[:-1]} | {"weights": weights.astype(np.float32)}
+        for name in "obs", "next_obs":  # only for speed: the same states, with their channels last in memory
+            planes = records[name].reshape(batch_size, STACK, -1).swapaxes(0, 1)
+            arrays[name] = cv2.merge(list(planes)).reshape(-1, SIDE, SIDE, STACK).transpose(0, 3, 1, 2)
+        return slots, Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in arrays.values()))
 
     def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         errors = errors.astype(np.float64).clip(min=1e-6)
@@ -480,7 +482,7 @@ def train(args: Args) -> Path:
             next_obs, reward, terminated, truncated, info = env.step(action)
             clipped_reward = min(max(float(reward), -1), 1)
             terminal = terminated or info["life_lost"]  # a cut game is not terminal, and bootstraps
-            replay.add(obs, action, clipped_reward, next_obs, terminal, terminated or truncated)
+            replay.add(obs, action, clipped_reward, next_obs, terminal, truncated)
             obs = next_obs
 
             if step % args.train_frequency == 0:

@@ -2,6 +2,7 @@
 
     python -m cleanrl_style.report runs    # writes report/
     python -m cleanrl_style.report runs --methods states_sql rainbow --names StaTeS-SQL Rainbow --spread sem
+    python -m cleanrl_style.report runs --measure area --ranges ranges.csv    # any tasks, by how fast they are learned
 
 A run needs only its config.json and episodes.csv. Runs with different settings or code are different methods.
 """
@@ -29,10 +30,10 @@ from cleanrl_style.report.tables import make_tables
 class Args:
     """Turn a folder of runs into tables and figures."""
 
-    runs_dir: tyro.conf.Positional[Path]  # the folder that holds the runs, at any depth
+    runs_dir: tyro.conf.Positional[Path]  # the folder that holds the runs, at any depth, zipped or not
     out_dir: Path = Path("report")  # where the report goes; it replaces an earlier one there
     unfinished: bool = False  # draw the curves of runs under way too; they enter no score
-    mix_code: bool = False  # pool runs with the same settings, though different versions of a script made them
+    mix_code: bool = False  # pool runs with the same settings, though different versions of a script or task made them
     view: tyro.conf.OmitArgPrefixes[View] = field(default_factory=View)
 
 

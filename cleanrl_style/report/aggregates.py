@@ -1,7 +1,7 @@
 """The report's statistics. The measures follow Agarwal et al. (2021), and the intervals are made for few seeds.
 
-A method's scores are one array for each game, with the seeds along the last axis. Games may differ in their seeds.
-An interval that cannot be had is (nan, nan): a game has one seed, or no scores differ.
+A method's scores are one array for each task, with the seeds along the last axis. Tasks may differ in their seeds.
+An interval that cannot be had is (nan, nan): a task has one seed, or no scores differ.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,21 +40,45 @@ def median(games: Games) -> np.ndarray:
 
 
 def interquartile_mean(games: Games) -> np.ndarray:
-    """The mean of all runs but the lowest and the highest quarter."""
-    return stats.trim_mean(np.concatenate(games, axis=-1), 0.25, axis=-1)
+    """The mean of the middle half of the runs, by weight. Each task weighs the same, and its runs share that."""
+    scores = np.concatenate(games, axis=-1)
+    weights = np.concatenate([np.full(seeds.shape[-1], 1 / (seeds.shape[-1] * len(games))) for seeds in games])
+    order = scores.argsort(-1)
+    inside = np.diff(
+        weights[order].cumsum(-1).clip(0.25, 0.75), prepend=0.25
+    )  # each run's weight between the quartiles
+    return 2 * (inside * np.take_along_axis(scores, order, -1)).sum(-1)
 
 
 STATISTICS = {"mean": mean, "median": median, "iqm": interquartile_mean}
 
 
+def with_margin(value: float, half_width: float) -> Estimate:
+    if not half_width > 1e-12 * max(abs(value), 1e-3):  # none, or only rounding
+        return value, np.nan, np.nan
+    return value, value - half_width, value + half_width
+
+
+def welch_margin(samples: Games, confidence: float) -> float:
+    """Half the width of Welch's interval for the sum of the means of independent samples."""
+    errors = np.array([standard_error(sample) for sample in samples])
+    if not errors.sum() > 0:
+        return np.nan
+    shares, freedom = (errors / errors.max()) ** 2, np.array([len(sample) - 1 for sample in samples])
+    pooled_freedom = shares.sum() ** 2 / (shares**2 / freedom).sum()
+    return stats.t.ppf((1 + confidence) / 2, pooled_freedom) * np.linalg.norm(errors)
+
+
 def estimate(statistic: Callable[[Games], np.ndarray], games: Games, confidence: float, draws: int = DRAWS) -> Estimate:
     """One of STATISTICS, with its interval.
 
-    The mean's is Welch's. The median's ends are the medians of the games' own ends, at a level at which those of half
-    the games hold together. For the interquartile mean, each game's scores are shifted at random by Student's t times
-    their standard error. On one game, all three are the t interval.
+    The mean's is Welch's. The median's ends are the medians of the tasks' own ends, at a level at which those of half
+    the tasks hold together. For the interquartile mean, each task's scores are shifted at random by Student's t times
+    their standard error. On one task, all three are as wide as the t interval.
     """
     value = float(statistic(games))
+    if statistic is mean:
+        return with_margin(value, welch_margin(games, confidence) / len(games))
     errors = np.array([standard_error(scores) for scores in games])
     freedom = np.array([len(scores) - 1 for scores in games])
     if not errors.sum() > 0:
@@ -64,23 +88,23 @@ def estimate(statistic: Callable[[Games], np.ndarray], games: Games, confidence:
         means = np.array([scores.mean() for scores in games])
         low, high = float(np.median(means - reach)), float(np.median(means + reach))
         return (value, low, high) if low < high else (value, np.nan, np.nan)
-    if statistic is mean:
-        shares = (errors / errors.max()) ** 2
-        pooled_freedom = shares.sum() ** 2 / (shares**2 / freedom).sum()
-        half_width = stats.t.ppf((1 + confidence) / 2, pooled_freedom) * np.linalg.norm(errors) / len(games)
-    else:
-        shifts = errors * np.random.default_rng(0).standard_t(freedom, (draws, len(games)))
-        shifted = statistic([scores + shift[:, None] for scores, shift in zip(games, shifts.T)])
-        half_width = np.quantile(abs(shifted - value), confidence)
-    if half_width <= 1e-12 * abs(value):
-        return value, np.nan, np.nan
-    return value, value - half_width, value + half_width
+    shifts = errors * np.random.default_rng(0).standard_t(freedom, (draws, len(games)))
+    shifted = statistic([scores + shift[:, None] for scores, shift in zip(games, shifts.T)])
+    return with_margin(value, np.quantile(abs(shifted - value), confidence))
+
+
+def difference(ours: Games, theirs: Games, paired: Sequence[bool], confidence: float) -> Estimate:
+    """Our mean less theirs, with Welch's interval. A task that is `paired` is one sample, of each seed's difference."""
+    samples = []
+    for x, y, by_seed in zip(ours, theirs, paired, strict=True):
+        samples += [x - y] if by_seed else [x, y]
+    return with_margin(float(mean(ours) - mean(theirs)), welch_margin(samples, confidence) / len(ours))
 
 
 def probability_of_improvement(ours: Games, theirs: Games, confidence: float) -> Estimate:
-    """The chance that a run of ours beats one of theirs on a random game, with a tie counting half.
+    """The chance that a run of ours beats one of theirs on a random task, with a tie counting half.
 
-    In a game, its variance is at most that of a share of min(n, m) trials, whatever the scores' distribution
+    In a task, its variance is at most that of a share of min(n, m) trials, whatever the scores' distribution
     (Birnbaum and Klose, 1957). The interval is Wilson's for that many trials.
     """
     signs = [np.sign(x[:, None] - y).mean() for x, y in zip(ours, theirs, strict=True)]
@@ -94,7 +118,7 @@ def probability_of_improvement(ours: Games, theirs: Games, confidence: float) ->
 
 
 def games_won(ours: Games, theirs: Games) -> tuple[int, int, int]:
-    """The games won, tied and lost, by the mean over seeds."""
+    """The tasks won, tied and lost, by the mean over seeds."""
     x, y = (np.array([scores.mean() for scores in games]) for games in (ours, theirs))
     tied = np.isclose(x, y, rtol=1e-12, atol=1e-12)  # equal means can differ in their rounding
     return int((~tied & (x > y)).sum()), int(tied.sum()), int((~tied & (x < y)).sum())

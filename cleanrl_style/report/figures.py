@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
+from cleanrl_style.report.result import Result
 from cleanrl_style.report.study import Study
 from cleanrl_style.report.tables import Tables, metric_tables
 
@@ -63,7 +65,7 @@ def titled_figure(title: str, width: float, height: float) -> Figure:
 
 
 def draw_curves(ax: Axes, study: Study, curves: pd.DataFrame, columns: tuple[str, ...]) -> None:
-    """One game's curves. `columns` are each method's line, and then the two ends of its band, if it has one."""
+    """One task's curves. `columns` are each method's line, and then the two ends of its band, if it has one."""
     style = styles(study)
     for label, curve in curves.groupby("method", sort=False):
         steps, line, *band = (curve[column].to_numpy() for column in ("global_step", *columns))
@@ -76,7 +78,7 @@ def draw_curves(ax: Axes, study: Study, curves: pd.DataFrame, columns: tuple[str
 
 
 def per_game(study: Study, table: pd.DataFrame, columns: tuple[str, ...], title: str, y: str, width: float) -> Figure:
-    """A panel of curves for each game."""
+    """A panel of curves for each task."""
     games, style, drawn = table["game"].unique(), styles(study), set(table["method"])
     across = min(len(games) if len(games) <= 3 else math.ceil(math.sqrt(len(games))), int(width / 1.1))
     across = min(across, 2) if width < 4 and len(games) <= 8 else across
@@ -99,6 +101,14 @@ def per_game(study: Study, table: pd.DataFrame, columns: tuple[str, ...], title:
     return figure
 
 
+def follow_curves(ax: Axes, results: list[Result]) -> None:
+    """Show a band only as far as some run's own curve goes. That of a few seeds would flatten the curves."""
+    curves = pd.Series(np.concatenate([result.returns for result in results]))
+    low, high = max(ax.dataLim.ymin, curves.min()), min(ax.dataLim.ymax, curves.max())
+    if low < high:
+        ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+
+
 def learning_curves(study: Study, table: pd.DataFrame, width: float) -> Figure:
     """A 95% interval from two seeds is 13 times as wide as their gap, and hides the curves. Both are drawn instead."""
     pairs = (table["seeds"] == 2) & (study.view.spread == "interval")
@@ -108,12 +118,14 @@ def learning_curves(study: Study, table: pd.DataFrame, width: float) -> Figure:
     title += f", with {spread}" if table["low"].notna().any() else ""
     title += ". Thin lines are single seeds" if pairs.any() else ""
     title += "" if all(result.finished for result in study.results) else ". Some runs are unfinished"
-    figure = per_game(study, table, ("score", "low", "high"), title, "return of a game", width)
+    figure = per_game(study, table, ("score", "low", "high"), title, "return of an episode", width)
     panels, style = {ax.get_title(): ax for ax in figure.axes}, styles(study)
     paired = set(zip(table["game"][pairs], table["method"][pairs]))
     for result in study.results:
         if (result.game, result.method.label()) in paired:
             panels[result.game].plot(result.steps, result.returns, lw=0.5, alpha=0.6, **style[result.method.label()])
+    for game, ax in panels.items():
+        follow_curves(ax, [result for result in study.results if result.game == game])
     return figure
 
 
@@ -141,11 +153,12 @@ def metric(name: str, study: Study, table: pd.DataFrame, width: float) -> Figure
 
 
 def aggregates(study: Study, table: pd.DataFrame, width: float) -> Figure:
-    """The fullest group of games and methods."""
+    """The fullest group of tasks and methods."""
     table = table[table["game_names"] == table["game_names"].iloc[0]]
     labels, style = table["method"].unique(), styles(study)
     names = [wrapped(study.names[label], min(3.5, width / 2.3)) for label in labels]
-    title = f"Human-normalised score on {counted(table['games'], 'game')}, {counted(table['runs'], 'run')} a method"
+    title = f"{study.scale_name} {study.view.measure} on {counted(table['games'], 'task')}"
+    title += f", {counted(table['runs'], 'run')} a method"
     title += f", with {study.confidence:.0%} intervals" if table["low"].notna().any() else ""
     panel = line_inches() * (3 + len(names) * (0.4 + max(len(name.splitlines()) for name in names)))
     down, across = (1, 3) if width >= 7 else (3, 1)
@@ -161,7 +174,9 @@ def aggregates(study: Study, table: pd.DataFrame, width: float) -> Figure:
         ax.set_yticks(places, names)
         ax.set_ylim(len(names) - 0.4, -0.6)
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=(1, 2, 5)))
-    figure.supxlabel("score (0 random, 1 human)", fontsize="medium")
+    figure.supxlabel(
+        f"{study.view.measure} ({'a share of the range' if study.ranges else '0 random, 1 human'})", fontsize="medium"
+    )
     return figure
 
 

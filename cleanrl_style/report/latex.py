@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
+from cleanrl_style.report.comparisons import level_with_the_best
 from cleanrl_style.report.study import Study
 
+MEASURES = {"score": "Mean return in the last tenth of training", "area": "Mean height of the learning curve"}
 DOCUMENT = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[margin=2cm]{geometry}
@@ -36,9 +37,8 @@ def escaped(text: str) -> str:
     )
 
 
-def cell(row: Any, best: float, with_seeds: bool) -> str:
-    score = f"{row.score:z.2f}"
-    score = rf"\mathbf{{{score}}}" if np.isclose(row.score, best, rtol=1e-12, atol=1e-12) else score
+def cell(row: Any, bold: bool, with_seeds: bool) -> str:
+    score = rf"\mathbf{{{row.score:z.2f}}}" if bold else f"{row.score:z.2f}"
     spread = rf" \pm {row.high - row.score:.2f}" if pd.notna(row.high) else ""
     return f"${score}{spread}$" + (f" ({row.seeds})" if with_seeds else "")
 
@@ -49,10 +49,15 @@ def document(study: Study, scores: pd.DataFrame) -> str:
 
     rows, seeds = [], scores["seeds"].unique()
     for game, of_game in scores.groupby("game"):
-        cells = {row.method: cell(row, of_game["score"].max(), len(seeds) > 1) for row in of_game.itertuples()}
+        bold = [method.label() for method in level_with_the_best(study, game)]
+        cells = {row.method: cell(row, row.method in bold, len(seeds) > 1) for row in of_game.itertuples()}
         rows.append(line([escaped(game), *(cells.get(label, "--") for label in study.names)]))
-    spread = rf"its {100 * study.confidence:.0f}\% interval" if study.cell_confidence else "one standard error"
+    interval = rf"{100 * study.confidence:.0f}\% interval"
+    spread = f"its {interval}" if study.cell_confidence else "one standard error"
     count = "the bracketed number of" if len(seeds) > 1 else seeds[0]
-    caption = rf"Mean return in the last tenth of training, $\pm$ {spread}, over {count} seed(s). The best is bold."
+    caption = (
+        rf"{MEASURES[study.view.measure]}, $\pm$ {spread}, over {count} seed(s). "
+        f"Bold marks the best, and all that the {interval} of the difference cannot tell from it."
+    )
     start, rest = DOCUMENT.replace("CAPTION", caption).replace("COLUMNS", "l" + "r" * len(study.names)).split("HEADER")
-    return start + line(["Game", *map(escaped, study.names.values())]) + rest.replace("ROWS", "\n".join(rows))
+    return start + line(["Task", *map(escaped, study.names.values())]) + rest.replace("ROWS", "\n".join(rows))

@@ -1,37 +1,44 @@
-"""Which runs belong to one method, and what that method is called."""
+"""A run's method: its settings, and what they are called."""
 
-import json
-import re
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cleanrl_style.errors import CommandError
-from cleanrl_style.presets import METHODS, PRESETS, SMALL, THESIS_METHODS, small_method
-from cleanrl_style.runs import NOT_SETTINGS, is_atari, script_path, stickiness, stock_script
+from cleanrl_style.agents import kind_of, stock_script
+from cleanrl_style.defaults import Defaults, Flags, defaults_version, frozen, stored_flags
+from cleanrl_style.presets import METHODS, SMALL, THESIS_METHODS, small_method
+from cleanrl_style.runs import NOT_SETTINGS, script_path
 
 
 @dataclass(frozen=True)
 class Method:
     """Runs are pooled only if their methods are equal."""
 
-    base: str  # one of METHODS, or else the algorithm
-    changes: tuple[str, ...]  # "name=value" for each further setting
-    order: tuple = field(compare=False)  # that of METHODS; then the plainest variant first, and numbers by size
+    base: str  # a preset, or else the algorithm
+    changes: tuple[str, ...]  # "name=value" for each setting that is not the base's
+    settings: tuple[str, ...] = field(repr=False)  # the same for every setting
+    stock: str = field(compare=False)  # the algorithm of our script that made it, or that was copied
+    defaults_version: int = field(compare=False)  # whose defaults and presets name it
+    order: tuple = field(compare=False, repr=False)  # that of METHODS; then the plainest first, and numbers by size
+    joint_name: str = ""  # where it stands for several methods that share no task
 
     def label(self, omit: Collection[str] = ()) -> str:
         shown = ", ".join(change for change in self.changes if change not in omit)
-        return f"{self.base} ({shown})" if shown else self.base
+        return self.joint_name or (f"{self.base} ({shown})" if shown else self.base)
 
-    def of_code(self, code: Sequence[str]) -> "Method":
-        version = "+".join(digest[:8] for digest in code)
-        return Method(self.base, (*self.changes, f"code={version}"), (*self.order, version))
+    def marked(self, name: str, value: str) -> "Method":
+        """With one more thing in its label, to tell it from another."""
+        return replace(self, changes=(*self.changes, f"{name}={value}"), order=(*self.order, value))
+
+    def has(self, name: str) -> bool:
+        return any(change.startswith(f"{name}=") for change in self.changes)
 
     @property
     def in_thesis(self) -> bool:
         """Whether Table B.1 has a column for exactly these settings. The thesis leaves a few choices open."""
-        open_choices = "checkpoint_frequency=", "code="
-        return self.base in THESIS_METHODS and all(change.startswith(open_choices) for change in self.changes)
+        open_choices = "checkpoint_frequency=", "code=", "defaults="
+        plain = all(change.startswith(open_choices) for change in self.changes)
+        return self.base in THESIS_METHODS and plain and not self.joint_name
 
 
 def text(value: Any) -> str:
@@ -41,60 +48,56 @@ def text(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(settings))
+def as_labels(settings: Flags) -> tuple[str, ...]:
+    return tuple(f"{name}={text(settings[name])}" for name in sorted(settings))
 
 
-def identify(config: dict[str, Any]) -> tuple[Method, dict[str, Any]]:
-    """A run's method, and its flags."""
-    algorithm, script = config["algorithm"], stock_script(config)
-    defaults = as_stored(asdict(script.Args()))
-    flags = defaults | config["args"]
-    settings = {name: value for name, value in flags.items() if name not in {*NOT_SETTINGS, "seed", "env_id"}}
-    settings["script"], defaults["script"] = config["script"], script_path(script).name
-    if config.get("density") not in (
-        None,
-        f"CTS(size={flags.get('density_size')}, levels={flags.get('density_levels')})",
-    ):
+def run_settings(config: dict[str, Any], flags: Flags) -> Flags:
+    """All that makes a run another experiment, but for its task, its seed and its code."""
+    aside = {*NOT_SETTINGS, "seed", "env_id", "repeat_action_probability"}
+    settings = {name: value for name, value in flags.items() if name not in aside} | {"script": config["script"]}
+    usual_density = f"CTS(size={flags.get('density_size')}, levels={flags.get('density_levels')})"
+    if config.get("density") not in (None, usual_density):
         settings["density"] = config["density"]
-    settings |= {f"density.{name}": value for name, value in config.get("density_settings", {}).items()}
-    if is_atari(flags):
-        del settings["repeat_action_probability"]
-        if chance := stickiness(flags):
-            settings["sticky_actions"] = True if chance == 0.25 else chance
+    settings |= {f"density.{name}": value for name, value in (config.get("density_settings") or {}).items()}
+    if chance := kind_of(flags).stickiness(flags):
+        settings["sticky_actions"] = True if chance == 0.25 else chance
+    return settings
 
-    def changes_from(name: str) -> dict[str, Any]:
-        standard = defaults | as_stored(METHODS[name][1] if name in METHODS else {})
-        return {key: settings[key] for key in sorted(settings) if settings[key] != standard.get(key)}
 
+def possible_names(algorithm: str, flags: Flags, defaults: Defaults) -> list[str]:
+    """A column of Table B.1 must match in its own flags, and a preset need only be of the algorithm."""
     if algorithm == SMALL:
-        base = small_method(flags)
-    else:  # a column of Table B.1 must match in its own flags, and a preset need only be the nearest
-        names = [name for name, (of, own) in THESIS_METHODS.items() if of == algorithm and own.items() <= flags.items()]
-        names = (names or [algorithm]) + [name for name, (of, _) in PRESETS.items() if of == algorithm]
-        base = min(names, key=lambda name: len(changes_from(name)))
-    changes = changes_from(base)
+        return [small_method(flags)]
+    columns = [name for name, (of, own) in defaults.thesis_methods.items() if of == algorithm]
+    columns = [name for name in columns if defaults.thesis_methods[name][1].items() <= flags.items()]
+    return (columns or [algorithm]) + [name for name, (of, _) in defaults.presets.items() if of == algorithm]
 
-    labels = tuple(f"{name}={text(value)}" for name, value in changes.items())
+
+def identify(config: dict[str, Any]) -> tuple[Method, Flags]:
+    """A run's method, named after the nearest preset of its own release, and its flags."""
+    algorithm, script, version = config["algorithm"], stock_script(config), defaults_version(config)
+    defaults, flags = frozen(version), stored_flags(config, script)
+    settings = run_settings(config, flags)
+
+    def changes_from(name: str) -> Flags:
+        standard = defaults.of_method(script.ALGORITHM, name) | {"script": script_path(script).name}
+        return {key: value for key, value in sorted(settings.items()) if value != standard.get(key)}
+
+    base = min(possible_names(algorithm, flags, defaults), key=lambda name: len(changes_from(name)))
+    changes = changes_from(base)
     sizes = tuple((name, value if isinstance(value, int | float) else 0) for name, value in changes.items())
-    place = [*METHODS, base].index(base)
-    return Method(base, labels, (place, base, len(changes), sizes, labels)), flags
+    method = Method(
+        base=base,
+        changes=as_labels(changes),
+        settings=(algorithm, *as_labels(settings)),
+        stock=script.ALGORITHM,
+        defaults_version=version,
+        order=([*METHODS, base].index(base), base, len(changes), sizes, as_labels(changes)),
+    )
+    return method, flags
 
 
 def shared_changes(methods: Sequence[Method]) -> list[str]:
     """What all the methods have changed alike, which a table can say once."""
     return [change for change in methods[0].changes if all(change in method.changes for method in methods)]
-
-
-def find_method(typed: str, methods: Sequence[Method], option: str) -> Method:
-    """The method that a user means, by its whole label or by its label on the page."""
-
-    def letters(label: str) -> str:
-        return re.sub(r"[\s(),]|(?<=[a-z\d])[-_](?=[a-z])|_", "", label.lower())
-
-    shared = shared_changes(methods)
-    for method in methods:
-        if letters(typed) in (letters(method.label()), letters(method.label(omit=shared))):
-            return method
-    known = ", ".join(repr(method.label(omit=shared)) for method in methods)
-    raise CommandError(f"{option} {typed!r} is not one of {known}")

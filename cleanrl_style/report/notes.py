@@ -2,34 +2,53 @@
 
 from collections import defaultdict
 
+import pandas as pd
+
 from cleanrl_style.presets import PER_STATE
+from cleanrl_style.report.logs import BETAS, ENTROPY
 from cleanrl_style.report.methods import Method
+from cleanrl_style.report.result import Result
 from cleanrl_style.report.study import Study
 
 EVEN_BETA = 2  # below this ratio of a batch's 90th percentile to its 10th, β hardly depends on the state
+NEAR = 0.05  # an entropy this near to 0 or 1 makes the target the maximum or the mean
+THROUGHOUT = 0.9  # the share of a run for which it must be so, as every schedule starts at the mean
+MARKS = {
+    "code": "Runs of different code are different methods here. --mix-code pools them.",
+    "task_code": "The source of a task or its wrappers differs between its runs, so those are different methods here, "
+    "and their returns may not be comparable. --mix-code pools them.",
+    "defaults": "The runs come from releases with different defaults, so defaults=N says whose a label starts from.",
+}
 
 
 def study_notes(study: Study) -> list[str]:
-    notes = [note for method in study.methods for note in method_notes(study, method)] + code_notes(study)
+    notes = [note for method in study.methods for note in cell_notes(study, method) + target_notes(study, method)]
+    notes += code_notes(study)
+    notes += [note for name, note in MARKS.items() if any(method.has(name) for method in study.own_methods.values())]
     finished = [result for result in study.results if result.finished]
+    unranged = [(game, method) for game, method in study.cells if not study.range_of(game, method)]
     lists = {
         "Unfinished, so in the curves and in no score": [
             f"{run.directory} (step {run.games['global_step'].max():.0f})" for run in study.results if not run.finished
         ],
-        "No game ended in the last tenth, so the score is the last game's": [
+        "No episode ended in the last tenth, so the score is the last episode's": [
             str(run.directory) for run in finished if run.last_tenth.empty
         ],
-        "Not normalised or in the aggregates, for lack of a human and a random score": [
-            game for game in study.games if game not in study.baselines
+        "Not normalised or in the aggregates, until --ranges gives them a 0 and a 1": sorted(
+            {game for game, _ in unranged if game not in study.baselines}
+        ),
+        "Not normalised or in the aggregates, as the human and random scores are for whole Atari games": [
+            f"{study.names[method.label()]} on {game}" for game, method in unranged if game in study.baselines
         ],
+        "In --ranges, but no task of these runs": study.unknown_ranges,
     }
     notes += [f"{title}: {', '.join(names)}." for title, names in lists.items() if names]
-    if study.view.baselines == "thesis" and "pitfall" in study.games:
+    if study.view.baselines == "thesis" and "pitfall" in study.games and "pitfall" not in study.ranges:
         notes.append("The thesis's human and random scores for pitfall are River Raid's. They are used as printed.")
     return notes
 
 
-def method_notes(study: Study, method: Method) -> list[str]:
+def cell_notes(study: Study, method: Method) -> list[str]:
     name, games, notes = study.names[method.label()], study.common_games(method), []
     if missing := [game for game in study.games if game not in games]:
         notes.append(f"Missing cells: {name} has no finished run of {', '.join(missing)}.")
@@ -37,31 +56,52 @@ def method_notes(study: Study, method: Method) -> list[str]:
     most = max(map(len, study.cells.values()), default=0)
     if few := [f"{game} ({count})" for game, count in seeds.items() if count < most]:
         notes.append(f"Fewer than {most} seeds: {name} on {', '.join(few)}.")
-    ratios = defaultdict(list)
-    for run in study.results:
-        if run.method == method and method.base in PER_STATE and "temperature/beta_p90" in run.metrics:
-            ratios[run.game].append(
-                (run.metrics["temperature/beta_p90"] / run.metrics["temperature/beta_p10"]).median()
-            )
-    if even := [game for game, values in ratios.items() if max(values) < EVEN_BETA]:
+    return notes
+
+
+def has_even_beta(runs: list[Result]) -> bool:
+    low, _, high = BETAS
+    ratios = [(run.metrics[high] / run.metrics[low]).median() for run in runs if {low, high} <= set(run.metrics)]
+    return max(ratios, default=EVEN_BETA) < EVEN_BETA
+
+
+def stays_near(entropy: float, runs: list[Result]) -> bool:
+    """Whether the entropy does, as its figure shows it: the median over the seeds."""
+    logs = [run.metrics[ENTROPY] for run in runs if ENTROPY in run.metrics]
+    return (
+        bool(logs) and ((pd.concat(logs, axis=1).median(axis=1).dropna() - entropy).abs() < NEAR).mean() >= THROUGHOUT
+    )
+
+
+def target_notes(study: Study, method: Method) -> list[str]:
+    """Where the temperature did less than the method's name suggests."""
+    name, notes = study.names[method.label()], []
+    cells = {game: runs for (game, of), runs in study.curve_cells.items() if of == method}
+    bases = {game: study.own_methods[game, method].base for game in cells}
+    if even := [game for game, runs in cells.items() if bases[game] in PER_STATE and has_even_beta(runs)]:
         cause = f"a batch's 90th percentile is typically under {EVEN_BETA} times its 10th"
         notes.append(f"β hardly differs between states for {name} on {', '.join(even)}: {cause}.")
+    for entropy, target, way_on in (
+        (0, "the maximum of Q throughout, as in DQN", "A smaller κ or β softens it"),
+        (1, "the mean of Q throughout, the value of a random policy", "A larger κ or β hardens it"),
+    ):
+        if games := [game for game, runs in cells.items() if bases[game] != "dqn" and stays_near(entropy, runs)]:
+            evidence = f"its entropy was within {NEAR} of {entropy} for {THROUGHOUT:.0%} of the run or more"
+            notes.append(f"The target of {name} on {', '.join(games)} was in effect {target}: {evidence}. {way_on}.")
     return notes
 
 
 def code_notes(study: Study) -> list[str]:
-    """Each script of which several versions made the runs."""
+    """Each script, or task, of which several versions made the runs."""
     examples: dict[str, dict[str, str]] = defaultdict(dict)
     for result in study.results:
         for digest in result.code:
             examples[result.script].setdefault(digest[:8], str(result.directory))
-    notes = [
-        f"The runs come from {len(versions)} versions of {script}: "
+        examples[result.wrapped_task].setdefault(result.task_code, str(result.directory))
+    return [
+        f"The runs come from {len(versions)} versions of {source}: "
         + ", ".join(f"{digest} (as in {directory})" for digest, directory in versions.items())
         + "."
-        for script, versions in examples.items()
+        for source, versions in examples.items()
         if len(versions) > 1
     ]
-    if any(change.startswith("code=") for method in study.methods for change in method.changes):
-        notes.append("Runs of different code are different methods here. --mix-code pools them.")
-    return notes

@@ -18,14 +18,14 @@ from cleanrl_style.runs import SCRIPTS
 
 @pytest.fixture
 def add_run(tmp_path):
-    """Write a finished run whose one game, at its last step, has the given score."""
+    """Write a finished run whose one episode, at its last step, has the given score."""
     made = []
 
     def add(score=1.0, algorithm="states_sql", config=None, episodes=None, **flags):
         args = asdict(SCRIPTS[algorithm].Args()) | flags
         made.append(directory := tmp_path / "runs" / f"{len(made):03}")
         directory.mkdir(parents=True)
-        usual = {"format_version": 2, "algorithm": algorithm, "finished": True, "args": args}
+        usual = {"format_version": 3, "defaults_version": 2, "algorithm": algorithm, "finished": True, "args": args}
         usual |= {"script": f"{SCRIPTS[algorithm].__name__}.py", "script_hashes": ["aaaa"]}
         usual |= {"density": "CTS(size=42, levels=8)" if algorithm == "states_sql" else None}
         (directory / "config.json").write_text(json.dumps(usual | (config or {})))

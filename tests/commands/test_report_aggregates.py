@@ -12,11 +12,22 @@ def games(*scores):
     return [np.array(seeds, float) for seeds in scores]
 
 
-def test_mean_and_median_weigh_games_alike_and_the_iqm_weighs_runs_alike():
-    scores = games([0, 2], [3, 4, 5, 8], [10, 110])  # the games' means are 1, 5 and 60
+def test_mean_and_median_weigh_tasks_alike():
+    scores = games([0, 2], [3, 4, 5, 8], [10, 110])  # the tasks' means are 1, 5 and 60
     assert aggregates.mean(scores) == 22
     assert aggregates.median(scores) == 5
-    assert aggregates.interquartile_mean(scores) == 5  # 3, 4, 5 and 8 are left of the eight runs
+
+
+def test_the_interquartile_mean_weighs_tasks_alike():
+    assert aggregates.interquartile_mean(games([1] * 10, [0, 0], [0, 0])) == pytest.approx(1 / 6)
+
+
+@pytest.mark.parametrize("seeds", [(1,), (3,), (4, 4), (5, 5, 5), (10, 2, 3), (1, 6)])
+def test_the_interquartile_mean_is_the_trimmed_mean_once_each_tasks_runs_are_repeated_to_one_number(seeds):
+    rng = np.random.default_rng(0)
+    draws = [rng.normal(size=(3, count)) for count in seeds]
+    repeated = np.concatenate([scores.repeat(120 // scores.shape[1], axis=1) for scores in draws], axis=1)
+    assert aggregates.interquartile_mean(draws) == pytest.approx(stats.trim_mean(repeated, 0.25, axis=1))
 
 
 def test_t_interval():
@@ -70,15 +81,35 @@ def test_the_means_interval_is_welchs():
 
 
 @pytest.mark.parametrize("statistic", aggregates.STATISTICS.values())
-def test_on_one_game_every_interval_is_students_and_repeats_itself(statistic):
+def test_on_one_task_every_interval_is_as_wide_as_students_and_repeats_itself(statistic):
     scores = games([1, 2, 6])
-    found = aggregates.estimate(statistic, scores, 0.95)
-    assert found == pytest.approx(aggregates.mean_interval(scores[0], 0.95), abs=0.3)
+    found, student = aggregates.estimate(statistic, scores, 0.95), aggregates.mean_interval(scores[0], 0.95)
+    assert np.subtract(found, statistic(scores)) == pytest.approx(np.subtract(student, 3), abs=0.3)
     assert found == aggregates.estimate(statistic, scores, 0.95)
+
+
+def test_a_difference_on_one_task_has_the_paired_t_interval_or_welchs():
+    ours, theirs = np.random.default_rng(0).normal(5, [[1], [3]], (2, 6))
+    for paired, test in (True, stats.ttest_rel(ours, theirs)), (False, stats.ttest_ind(ours, theirs, equal_var=False)):
+        expected = ours.mean() - theirs.mean(), *test.confidence_interval(0.9)
+        assert aggregates.difference([ours], [theirs], [paired], 0.9) == pytest.approx(expected)
+
+
+def test_a_difference_over_a_paired_task_and_an_unpaired_one():
+    # The paired gaps are 1 and 3, and the other task has 0 and 2 against 4 and 6. Each of the three samples has a
+    # standard error of 1 and one degree of freedom, so the sum has √3 and three.
+    ours, theirs = games([11, 53], [0, 2]), games([10, 50], [4, 6])
+    margin = stats.t.ppf(0.975, 3) * 3**0.5 / 2
+    assert aggregates.difference(ours, theirs, [True, False], 0.95) == pytest.approx((-1, -1 - margin, -1 + margin))
+
+
+@pytest.mark.parametrize("ours, theirs", [([3], [1]), ([0.3, 0.4], [0.1, 0.2]), ([0.1 + 0.2, 1], [0.3, 1])])
+def test_one_seed_or_the_same_gap_in_every_seed_gives_a_difference_no_interval(ours, theirs):
+    assert np.isnan(aggregates.difference(games(ours), games(theirs), [True], 0.95)[1:]).all()
 
 
 @pytest.mark.parametrize("shape, n_games", [("normal", 1), ("normal", 8), ("normal, clustered", 8)])
 @pytest.mark.parametrize("seeds", [2, 3, 5, 10])
 def test_on_normal_scores_every_study_gets_intervals_that_hold_the_truth(shape, n_games, seeds):
-    shares = coverage.simulate(shape, n_games, seeds, studies=200, draws=300)
+    shares = coverage.simulate(shape, n_games, seeds, studies=200)
     assert shares["given"].eq(1).all() and shares["held"].ge(0.9).all()

@@ -21,7 +21,7 @@ def test_the_command_writes_every_file_and_keeps_text_as_text(tmp_path, add_run,
     command("runs")
     out = tmp_path / "report"
     drawn = "learning_curves", "aggregates", "beta", "entropy"
-    names = {"report.md", "scores.csv", "scores.tex", "runs.csv", "comparisons.csv", ".report.json"}
+    names = {"report.md", "scores.csv", "scores.tex", "runs.csv", "comparisons.csv", "differences.csv", ".report.json"}
     names |= {f"{name}.{suffix}" for name in drawn for suffix in ("png", "pdf", "csv")}
     assert {path.name for path in out.iterdir()} == names
     assert b"/MediaBox [ 0 0 244.8 " in (out / "aggregates.pdf").read_bytes()  # 3.4 inches
@@ -76,13 +76,42 @@ def test_a_method_keeps_its_colour_and_no_flag_reaches_a_title(add_run, study):
     assert figures.learning_curves(made, made.tables["learning_curves"], 7).get_suptitle() == "Mean of 1 seed"
 
 
+def test_the_axis_follows_the_curves_and_not_a_wide_band(add_run, study):
+    for seed, score in enumerate([20, 40, 300]):
+        add_run(algorithm="states_sql_small", episodes=[(1, 10), (1_000, score)], seed=seed, total_timesteps=1_000)
+    made, _ = study()
+    (ax,) = figures.learning_curves(made, made.tables["learning_curves"], 7).axes
+    assert made.tables["learning_curves"].low.min() < -250
+    assert ax.get_ylim() == pytest.approx((10 - 14.5, 300 + 14.5))
+
+
+@pytest.mark.parametrize(
+    "best, other, bold",
+    [
+        ([10, 25, 41], [12, 22, 38], 2),
+        ([10, 25, 41], [5, 20.1, 36.2], 1),  # the seeds are paired
+        ([10, 25, 41], [5, 20.1, 36.2, 20], 2),
+        ([500, 500], [9, 9], 1),
+        ([500, 500], [500, 500], 2),
+        ([500], [9], 2),
+    ],
+)
+def test_bold_marks_all_that_cannot_be_told_from_the_best(add_run, study, best, other, bold):
+    for algorithm, scores in ("states_sql", best), ("rainbow", other):
+        for seed, score in enumerate(scores):
+            add_run(score, algorithm, seed=seed)
+    made, _ = study()
+    (row,) = (line for line in latex.document(made, made.tables["scores"]).splitlines() if "breakout" in line)
+    assert row.count("mathbf") == bold and "mathbf" in row.split("&")[2]
+
+
 def test_the_latex_table_has_the_best_in_bold_and_names_as_text(add_run, study, tmp_path):
     for seed in 1, 2:
         add_run(-seed, "rainbow", seed=seed, env_id="BankHeist")
-        add_run(3.0, seed=seed, env_id="BankHeist")
+        add_run(30.0, seed=seed, env_id="BankHeist")
     made, _ = study(methods=("rainbow", "states_sql"), names=(r"[\input{x}] 5% & $", "β_1"), spread="sem")
     source = latex.document(made, made.tables["scores"])
-    assert r"{bank\_heist} & $-1.50 \pm 0.50$ & $\mathbf{3.00} \pm 0.00$ \\" in source and "over 2 seed(s)" in source
+    assert r"{bank\_heist} & $-1.50 \pm 0.50$ & $\mathbf{30.00} \pm 0.00$ \\" in source and "over 2 seed(s)" in source
     assert r"\input" not in source and r"5\% \& \$" in source and source.isascii()
     if shutil.which("pdflatex"):
         (tmp_path / "scores.tex").write_text(source)

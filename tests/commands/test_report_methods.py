@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from cleanrl_style.errors import CommandError
-from cleanrl_style.presets import METHODS, QUICK, THESIS_METHODS
+from cleanrl_style.presets import METHODS, QUICK, SMALL, THESIS_METHODS
 from cleanrl_style.report import page
 from cleanrl_style.runs import read_table
 
@@ -72,7 +72,7 @@ def test_other_tasks_have_their_methods_and_no_normalisation(add_run, study, fla
     add_run(7.0, "states_sql_small", **flags)
     made, notes = study()
     assert made.tables["scores"][["game", "method", "score"]].values.tolist() == [["CartPole-v1", label, 7]]
-    assert "Not normalised" in notes and "None: no game has both" in page.summary(made, made.tables)
+    assert "Not normalised" in notes and "None: no task has a 0 and a 1" in page.summary(made, made.tables)
 
 
 def test_a_repeated_seed_counts_once_unless_its_results_differ(add_run, study):
@@ -100,6 +100,57 @@ def test_mix_code_pools_them_and_says_so(add_run, study):
     assert made.tables["scores"].score.tolist() == [2] and "2 versions of states_sql_atari.py" in notes
 
 
+@pytest.mark.parametrize(
+    "second, labels",
+    [
+        ({"env_kwargs": '{"reward": 100}'}, ["dqn_states", 'dqn_states (env_kwargs={"reward": 100})']),
+        ({"wrappers": ["m:A", "m:B"], "config": {"task_code": "bb"}}, ["dqn_states", "dqn_states (wrappers=m:A m:B)"]),
+        ({"config": {"task_code": "bb"}}, ["dqn_states (task_code=aa)", "dqn_states (task_code=bb)"]),
+        ({"config": {}}, ["dqn_states (task_code=aa)", "dqn_states (task_code=unrecorded)"]),
+        (
+            {"config": {"task_code": "bb"}, "kappa": 0.0, "beta_min": 1e9},
+            ["dqn (task_code=bb)", "dqn_states (task_code=aa)"],
+        ),
+        ({"config": {"task_code": "bb"}, "env_id": "Acrobot-v1"}, ["dqn_states"]),
+    ],
+)
+def test_a_tasks_options_wrappers_and_source_tell_runs_apart(add_run, study, second, labels):
+    add_run(10.0, SMALL, {"task_code": "aa"})
+    add_run(1000.0, SMALL, seed=2, **{"config": {"task_code": "aa"}} | second)
+    made, notes = study()
+    assert list(made.names) == labels and made.tables["scores"].seeds.tolist() == [1, 1]
+    assert ("2 versions of CartPole-v1" in notes) == ("task_code" in labels[0])
+
+
+def test_methods_that_share_no_task_can_have_one_name(add_run, study):
+    for task, kappa, score in ("A-v0", 0.1, 3.0), ("B-v0", 0.2, 5.0):
+        add_run(score, SMALL, env_id=task, kappa=kappa)
+        add_run(1.0, SMALL, env_id=task, kappa=0.0, beta_min=1e9)
+    labels = "dqn_states (kappa=0.1)", "dqn", "dqn_states (kappa=0.2)"
+    made, notes = study(methods=labels, names=("Ours", "DQN", "Ours"), reference=labels[2])
+    assert made.tables["scores"][["method", "score"]].values.tolist() == [
+        ["Ours", 3],
+        ["dqn", 1],
+        ["Ours", 5],
+        ["dqn", 1],
+    ]
+    assert made.tables["comparisons"][["method", "against", "lost"]].values.tolist() == [["dqn", "Ours", 2]]
+    assert "| Ours | B-v0 | dqn_states (kappa=0.2) |" in page.summary(made, made.tables) and "Missing" not in notes
+    assert study(methods=("dqn_states", "dqn"))[0].tables["comparisons"].won.tolist() == [2]
+    with pytest.raises(CommandError, match="the label of another"):
+        study(methods=labels, names=("dqn", "DQN", "dqn"))
+    add_run(9.0, SMALL, env_id="A-v0", kappa=0.3)
+    with pytest.raises(CommandError, match=r"kappa=0\.1.*kappa=0\.3.*both have runs of A-v0"):
+        study(methods=("dqn_states",))
+
+
+def test_a_typed_label_keeps_the_space_between_two_numbers(add_run, study):
+    add_run(1.0, SMALL, hidden_units=[128])
+    add_run(2.0, SMALL, hidden_units=[12, 8])
+    for typed, score in ("DQN_states(hidden-units=128)", 1), ("dqn_states hidden_units=12 8", 2):
+        assert study(methods=(typed,))[0].tables["scores"].score.tolist() == [score]
+
+
 def test_each_aggregate_and_comparison_has_all_the_games_that_its_methods_share(add_run, study):
     for seed, breakout in enumerate([1.7, 30.5]):  # random, and human
         add_run(breakout, seed=seed)
@@ -118,9 +169,9 @@ def test_each_aggregate_and_comparison_has_all_the_games_that_its_methods_share(
     comparison = made.tables["comparisons"].iloc[0]
     assert comparison[["game_names", "won", "tied", "lost"]].tolist() == ["breakout, freeway", 2, 0, 0]
     assert comparison.probability_of_improvement == pytest.approx((0.75 + 1) / 2)
-    assert "rainbow has no finished run of adventure." in notes and "random score: adventure." in notes
+    assert "rainbow has no finished run of adventure." in notes and "a 0 and a 1: adventure." in notes
     text = page.summary(made, made.tables)
-    assert "On 2 game(s): breakout, freeway." in text and "0.250 (one seed)" in text and "29.60 (2, all equal)" in text
+    assert "On 2 task(s): breakout, freeway." in text and "0.250 (one seed)" in text and "29.60 (2, all equal)" in text
     assert "0: 1.70; 1: 30.50" in text
 
 
@@ -128,7 +179,7 @@ def test_methods_with_no_game_in_common_are_not_compared(add_run, study):
     add_run()
     add_run(algorithm="rainbow", env_id="Pong")
     made, _ = study()
-    assert made.tables["comparisons"].empty and "None: no game has runs" in page.summary(made, made.tables)
+    assert made.tables["comparisons"].empty and "None: no task has runs" in page.summary(made, made.tables)
 
 
 def test_each_variant_is_compared_by_itself(add_run, study):
@@ -183,8 +234,11 @@ def test_the_user_chooses_orders_and_renames_methods_and_picks_the_reference(add
     methods = "StaTeS-SQL(kappa=0.1)", "rainbow (total_timesteps=100000)"
     made, _ = study(methods=methods, names=("Ours", "Base"), reference="Ours", spread="sem")
     text = page.summary(made, made.tables)
-    assert "| Game     | Ours            | Base            |" in text and "sql_beta" not in text
-    assert "| breakout | 6.00 ± 2.00 (2) | 1.50 ± 0.50 (2) |" in text and "| Base   | Ours    | breakout | 0 " in text
+    assert "| Task     | Ours            | Base            |" in text and "sql_beta" not in text
+    assert (
+        "| breakout | 6.00 ± 2.00 (2) | 1.50 ± 0.50 (2) |" in text
+        and "| Base   | Ours    | breakout | -0.156 (" in text
+    )
 
 
 @pytest.mark.parametrize(
@@ -193,7 +247,8 @@ def test_the_user_chooses_orders_and_renames_methods_and_picks_the_reference(add
         ({"methods": ("dqn",)}, "--methods 'dqn' is not one of 'rainbow', 'states_sql'"),
         ({"methods": ("rainbow", "Rainbow")}, "twice"),
         ({"names": ("a", "b")}, "--names"),
-        ({"methods": ("rainbow", "states_sql"), "names": ("a", "a")}, "--names"),
+        ({"methods": ("rainbow", "states_sql"), "names": ("a", "a")}, "--names.*both have runs of breakout"),
+        ({"methods": ("rainbow", "states_sql"), "names": ("a", " ")}, "--names"),
         ({"methods": ("rainbow",), "reference": "states_sql"}, "--reference"),
         ({"metrics": ("mine",)}, "--metrics mine"),
         ({"pdf_width": float("nan")}, "--pdf-width"),

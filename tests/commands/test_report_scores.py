@@ -1,9 +1,12 @@
 """A run's score and curves."""
 
+import json
+
 import numpy as np
 import pytest
 from support import BETA, TEMPERATURE, write_metrics
 
+from cleanrl_style import evaluate
 from cleanrl_style.report import figures, page
 from cleanrl_style.runs import SCRIPTS
 
@@ -15,15 +18,18 @@ def test_a_real_run_has_the_score_that_its_script_printed(tmp_path, study, capsy
     script.train(script.Args(env_id="Assault", beta=10.0, run_dir=str(tmp_path / "runs"), **small, **short))
     made, notes = study()
     (result,) = made.results
-    assert f"Score: {result.score:.2f}, over the last {len(result.last_tenth)} game(s)" in capsys.readouterr().out
-    assert (result.game, result.method.base, notes) == ("assault", "sql_beta_10", "")
+    assert f"Score: {result.score:.2f}, over the last {len(result.last_tenth)} episode(s)" in capsys.readouterr().out
+    assert (result.game, result.method.base, result.method.defaults_version) == ("assault", "sql_beta_10", 2)
+    assert "whole Atari games: sql_beta_10 on assault." in notes
     assert made.tables["beta"][["global_step", "beta_p50"]].values.tolist() == [[1000, 10]]
 
 
-@pytest.mark.parametrize("total", [1000, 1234, 500_000])
+@pytest.mark.parametrize("total", [1000, 1234, 100_000, 500_000])
 def test_the_curve_is_the_scripts_rule_at_every_point(add_run, study, total):
     rng = np.random.default_rng(total)
-    steps = sorted({int(0.9 * total), total, *rng.integers(total // 20, total, 15).tolist()})
+    steps = sorted(
+        {*(percent * total // 100 for percent in (29, 57, 58, 90, 100)), *rng.integers(total // 20, total, 15).tolist()}
+    )
     episodes = list(zip(steps, rng.integers(-20, 900, len(steps)).tolist()))
     add_run(episodes=episodes, total_timesteps=total)
     expected = []
@@ -36,11 +42,42 @@ def test_the_curve_is_the_scripts_rule_at_every_point(add_run, study, total):
     assert result.score == np.mean([value for step, value in episodes if step > 0.9 * total])
 
 
+def test_a_late_first_episode_gains_nothing(add_run, study):
+    def curve(first):
+        return [(5_000 * percent, max(percent - 40, 0) - 7) for percent in range(first, 101)]
+
+    add_run(episodes=curve(1), seed=1)
+    add_run(episodes=curve(25), seed=2)
+    add_run(episodes=[(5_000 * percent, percent) for percent in range(1, 101)], env_id="Pong")
+    add_run(
+        episodes=[(125_000, 25), *((5_000 * percent, percent) for percent in range(26, 101))], env_id="Pong", n_step=2
+    )
+    add_run(episodes=[(100, -900), (1_000, -900)], env_id="Pong", total_timesteps=1_000)  # of another length
+    early, late, rising, late_rising, _ = (study()[0].tables["runs"].set_index("directory").sort_index()).area
+    assert (
+        late == early == pytest.approx(-7 + (sum(range(1, 61)) * 10 - sum(k * (k - 51) for k in range(52, 61))) / 1000)
+    )
+    # The two rising curves differ only from 25% to 33%, where the late one has fewer episodes to average.
+    assert (rising, late_rising) == pytest.approx((46.225, 46.225 + sum(range(1, 10)) / 2 / 100))
+
+
+@pytest.mark.parametrize("limit, cut, normalised", [(1_000, 1, False), (1_000, 0, True), (108_000, 1, True)])
+def test_episodes_that_a_lower_time_limit_cut_are_not_human_normalised(add_run, study, limit, cut, normalised):
+    for algorithm, frames in ("states_sql", limit), ("rainbow", 108_000):
+        run = add_run(algorithm=algorithm, env_id="Skiing", max_episode_frames=frames, total_timesteps=250)
+        (run / "episodes.csv").write_text(f"global_step,episodic_return,episodic_length,cut\n250,-1632,250,{cut}\n")
+    made, notes = study()
+    assert made.tables["scores"].human_normalised.notna().tolist() == [True, normalised]
+    assert made.tables["aggregates"].method.nunique() == 1 + normalised
+    assert made.tables["comparisons"].normalised_difference.notna().tolist() == [normalised]
+    assert ("for whole Atari games" in notes) != normalised
+
+
 def test_with_no_game_in_the_last_tenth_the_last_game_counts_and_the_run_is_named(add_run, study):
     directory = add_run(episodes=[(100, 1), (90_000, 7)], total_timesteps=100_000)
     made, notes = study()
     assert made.results[0].score == 7
-    assert f"the last game's: {directory}" in notes
+    assert f"the last episode's: {directory}" in notes
 
 
 def test_an_unfinished_run_is_drawn_on_request_as_far_as_it_has_got_and_enters_no_score(add_run, study):
@@ -87,6 +124,39 @@ def test_a_beta_that_hardly_differs_between_states_is_named(add_run, study):
     for algorithm in "states_sql", "sql":
         write_metrics(add_run(algorithm=algorithm), BETA, lambda _: (10, 11, 12))
     assert study()[1].count("β hardly differs between states for states_sql on breakout") == study()[1].count("β") == 1
+
+
+@pytest.mark.parametrize(
+    "entropy, words",
+    [
+        (lambda step: 1 if step < 40_000 else 0.01, "was in effect the maximum of Q throughout"),
+        (lambda step: 0.99, "was in effect the mean of Q throughout"),
+        (lambda step: 0.9, None),
+        (lambda step: int(step < 100_000), None),
+    ],
+)
+def test_a_target_that_was_the_maximum_or_the_mean_throughout_is_named(add_run, study, entropy, words):
+    write_metrics(add_run(), TEMPERATURE, lambda step: (1, 2, 3, entropy(step)))
+    dqn = add_run(algorithm="states_sql_small", kappa=0.0, beta_min=1e9, total_timesteps=500_000, learning_starts=2_000)
+    write_metrics(dqn, TEMPERATURE, lambda _: (1e9, 1e9, 1e9, 0))
+    said = [note.split(":")[0].split(",")[0] for note in study()[1].splitlines() if "in effect" in note]
+    assert said == ([f"The target of states_sql on breakout {words}"] if words else [])
+
+
+@pytest.mark.parametrize("other", [{"epsilon": 1.0}, {"max_episode_frames": 100}, {"other_code": True}])
+def test_the_evaluation_score_is_that_of_the_usual_protocol_or_none(add_run, study, other):
+    def evaluated(run, name, returns, changes):
+        (run / f"{name}.csv").write_text("episodic_return,episodic_length\n" + "".join(f"{x},5\n" for x in returns))
+        (run / f"{name}.json").write_text(json.dumps({"epsilon": evaluate.Args.epsilon, "seed": 0} | changes))
+
+    both, unusual = add_run(seed=1), add_run(seed=2)
+    evaluated(both, "evaluation.1", [9, 11], {})
+    for run in both, unusual:
+        evaluated(run, "evaluation", [5] * 100, other)
+    tables = study()[0].tables
+    np.testing.assert_equal(tables["runs"].evaluation_score.values, [10, np.nan])
+    assert tables["scores"][["evaluation_score", "evaluation_seeds"]].values.tolist() == [[10, 1]]
+    assert sorted(tables["evaluations"].score) == [5, 10]
 
 
 def test_an_evaluation_with_no_record_stands_beside_the_score(add_run, study):

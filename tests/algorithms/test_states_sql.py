@@ -34,7 +34,7 @@ class Corridor(gym.Env):
 
 
 class ResettingCorridor(Corridor):
-    """The same, but a game's last step shows state 0."""
+    """The same, but an episode's last step shows state 0."""
 
     def step(self, action):
         state, reward, terminated, *rest = super().step(action)
@@ -131,11 +131,12 @@ def test_counts_are_queried_on_the_next_state_and_then_updated_on_the_state(shuf
     assert all(torch.equal(beta, beta.sort().values) != shuffle for beta in betas)
 
 
-def test_the_shuffle_never_hands_on_a_terminal_states_beta(tmp_path):
-    class GoalUnseen(FixedCounts):
-        def pseudo_count(self, obs):
-            return obs @ torch.tensor([0.0, 1e6, 1e6])
+class GoalUnseen(FixedCounts):
+    def pseudo_count(self, obs):
+        return obs @ torch.tensor([0.0, 1e6, 1e6])
 
+
+def test_the_shuffle_never_hands_on_a_terminal_states_beta(tmp_path):
     args = small(tmp_path, env_id="ResettingCorridor-v0", gamma=0.9, end_e=1.0, shuffle_beta=True, **LEARNING)
     np.testing.assert_allclose(learned_values(args, torch.eye(3)[:1], GoalUnseen()), [[1.4, 1.4]], atol=0.02)
 
@@ -189,6 +190,7 @@ def test_vectors_are_counted_alike_at_any_scale_and_with_a_constant_feature():
     [
         (Box(0, 1, (10, 10, 4), bool), "auto", cts.ChannelCTS),
         (Box(0, 1, (10, 10, 4), bool), "hash", HashCounter),
+        (Box(0, 1, (6, 6, 2), np.int8), "auto", cts.ChannelCTS),
         (Box(0, 255, (7, 7, 3), np.uint8), "auto", HashCounter),
     ],
 )
@@ -199,6 +201,43 @@ def test_images_get_a_counter_that_tells_them_apart(space, counter, kind):
     model.update(obs[:1].expand(30, *space.shape))
     counts = model.pseudo_count(obs)
     assert type(model) is kind and counts[0] > counts[1:].max() and QNetwork(Args(), space, 3)(obs).shape == (20, 3)
+
+
+@pytest.mark.parametrize("rows_lit", [6, 5])
+def test_a_plane_that_hides_the_others_does_not_give_all_states_one_count(rows_lit):
+    obs = torch.zeros(20, 6, 6, 2)
+    obs.view(20, 36, 2)[range(20), range(20), 0] = 1
+    obs[:, :rows_lit, :, 1] = 1
+    counter = make_counter(Args(), Box(0, 1, (6, 6, 2), bool), obs)
+    counter.update(obs[:1].expand(30, 6, 6, 2))
+    counts = counter.pseudo_count(obs)
+    assert counts[0] == 30 and counts[1:].median() == 0
+
+
+@pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
+def test_minatar_is_counted_by_cts(game):
+    env = make_env(Args(env_id=f"MinAtar/{game}-v1"))
+    env.action_space.seed(0)
+    states = [env.reset(seed=0)[0]]
+    while len(states) < Args.learning_starts:
+        obs, _, terminated, *_ = env.step(env.action_space.sample())
+        states.append(env.reset()[0] if terminated else obs)
+    assert type(make_counter(Args(), env.observation_space, torch.tensor(np.array(states)))) is cts.ChannelCTS
+
+
+def test_beta_and_entropy_are_logged_over_the_transitions_that_bootstrap(tmp_path):
+    train(small(tmp_path, env_id="ResettingCorridor-v0", batch_size=2, total_timesteps=1500), GoalUnseen())
+    logged = rows(tmp_path / "metrics.csv")
+    soft = [row for row in logged if "temperature/entropy" in row]
+    assert 0 < len(soft) < len(logged)  # some batches hold nothing that bootstraps
+    assert all(row["temperature/beta_p10"] == 1e4 and row["temperature/entropy"] < 1e-6 for row in soft)
+
+
+@pytest.mark.parametrize("anneal", [False, True])
+def test_the_step_size_falls_linearly_or_stays(anneal, tmp_path, monkeypatch):
+    rates = spy(monkeypatch, torch.optim.Adam, "zero_grad", lambda adam: adam.param_groups[0]["lr"])
+    train(small(tmp_path, learning_rate=0.3, anneal_lr=anneal))
+    assert rates == pytest.approx([(300 - step) / 1000 if anneal else 0.3 for step in range(104, 301, 4)])
 
 
 def test_the_target_comes_from_a_copy_that_is_renewed_on_time(tmp_path, monkeypatch):

@@ -1,0 +1,48 @@
+"""What it takes to give a stored agent of states_sql.py its task as it was in training."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import states_sql
+
+RELEASE_SETTINGS: dict[str, Any] = {"env_kwargs": "{}", "wrappers": (), "anneal_lr": False}
+
+
+class ChannelsLast(gym.Wrapper):
+    """Says that an image is [H, W, C], whatever its shape suggests."""
+
+    channels_first = False
+
+
+class ChannelsFirst(gym.Wrapper):
+    """Says that an image is [C, H, W], whatever its shape suggests."""
+
+    channels_first = True
+
+
+def release_wrappers(space: gym.Space) -> tuple[str, ...]:
+    """The wrappers under which states are read as in a run that stored none: any [H, W, C] an image, and no other."""
+    shape, task = space.shape or (), gym.Env()
+    task.observation_space = space
+    is_image = len(shape) == 3 and min(shape[:2]) >= 3
+    read_now = states_sql.read_states(task).observation_space.shape or ()
+    if is_image:
+        return () if read_now == shape else ("cleanrl_style.tasks:ChannelsLast",)
+    return () if len(read_now) == 1 else ("gymnasium.wrappers:FlattenObservation",)
+
+
+def release_settings(env_id: str) -> dict[str, Any]:
+    """The settings that a run of version 0.2 lacks, with the values that it used."""
+    with states_sql.make_env(states_sql.Args(env_id=env_id)) as env:
+        reader = next(layer for layer in states_sql.layers(env) if isinstance(layer, gym.ObservationWrapper))
+    return RELEASE_SETTINGS | {"wrappers": release_wrappers(reader.env.observation_space)}
+
+
+def freeze_statistics(env: gym.Env, statistics: list[dict[str, Any]]) -> None:
+    """Give each NormalizeObservation the `statistics` that a config holds for it, and stop it from changing them."""
+    normalisers = [layer for layer in states_sql.layers(env) if hasattr(layer, "obs_rms")]
+    for layer, stored in zip(normalisers, statistics):
+        vars(layer.obs_rms).update({name: np.array(value) for name, value in stored.items()})
+        layer.update_running_mean = False

@@ -173,7 +173,7 @@ class Args:
     start_e: Share = 1.0  # ε-greedy: the first ε
     end_e: Share = 0.01  # ε-greedy: the last ε
     exploration_fraction: Share = 0.1  # ε-greedy: the share of the run over which ε falls
-    repeat_action_probability: Share | None = None  # sticky actions; by default 0.25 for a v0 or v5 id, and else 0
+    repeat_action_probability: Annotated[float, Field(ge=0, lt=1)] | None = None  # sticky actions; a v5 id has 0.25
     fire: bool = True  # press FIRE for the agent at a game's start and after a lost life, in games that have it
     max_episode_frames: Annotated[int, Field(gt=30, lt=2**31)] = 108_000  # a game is cut after this many frames
 
@@ -199,7 +199,7 @@ class AtariSteps(gym.Wrapper):
 
     An episode is a whole game, and a lost life only sets info["life_lost"]. Unlike gymnasium's AtariPreprocessing, a
     game's last step returns its own frame, from which a cut game bootstraps. With `fire`, the serve is part of
-    `reset` and of a step that loses a life. Its reward goes to the adjoining step.
+    `reset` and of a step that loses a life. It bypasses sticky actions, and its reward goes to the adjoining step.
     """
 
     def __init__(self, env: gym.Env, fire: bool) -> None:
@@ -215,23 +215,23 @@ class AtariSteps(gym.Wrapper):
         self.previous = self.screen = self.ale.getScreenGrayscale()
         self.reward = 0.0  # earned, and not yet returned by a step
         if self.serve is not None:
-            self._hold(self.serve)
+            self._hold(self.serve, self.unwrapped)
         return np.maximum(self.previous, self.screen), info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         lives = self.ale.lives()
-        terminated, truncated, info = self._hold(action)
+        terminated, truncated, info = self._hold(action, self.env)
         life_lost = self.ale.lives() < lives
         if life_lost and self.serve is not None and not (terminated or truncated):
-            terminated, truncated, info = self._hold(self.serve)
+            terminated, truncated, info = self._hold(self.serve, self.unwrapped)
         reward, self.reward = self.reward, 0.0
         return np.maximum(self.previous, self.screen), reward, terminated, truncated, info | {"life_lost": life_lost}
 
-    def _hold(self, action: int) -> tuple[bool, bool, dict]:
+    def _hold(self, action: int, env: gym.Env) -> tuple[bool, bool, dict]:
         """Hold an action for four frames, or until the game ends."""
         for _ in range(FRAME_SKIP):
             self.previous = self.screen
-            self.screen, reward, terminated, truncated, info = self.env.step(action)
+            self.screen, reward, terminated, truncated, info = env.step(action)
             self.reward += float(reward)
             if terminated or truncated:
                 break
@@ -240,13 +240,13 @@ class AtariSteps(gym.Wrapper):
 
 def make_env(env_id: str, max_episode_frames: int = 108_000, fire: bool = True, sticky: float | None = None) -> gym.Env:
     """A game whose state is its last four frames, as uint8 [4, 84, 84]. Its statistics are of unclipped rewards."""
-    env_id, chance = find_game(env_id, sticky)
+    env_id, sticky = find_game(env_id, sticky)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    options: dict[str, Any] = {"frameskip": 1, "max_num_frames_per_episode": max_episode_frames}
-    if chance is not None:
-        options["repeat_action_probability"] = chance
-    emulator = gym.make(env_id, obs_type="grayscale", **options).unwrapped
-    env: gym.Env = gym.wrappers.ResizeObservation(AtariSteps(emulator, fire), (SIDE, SIDE))
+    options: dict = {"frameskip": 1, "repeat_action_probability": 0.0, "max_num_frames_per_episode": max_episode_frames}
+    env = gym.make(env_id, obs_type="grayscale", **options).unwrapped
+    if sticky or (sticky is None and env_id.endswith("v5")):
+        env = gym.wrappers.StickyAction(env, sticky or 0.25)  # at each frame, the last action stays with this chance
+    env = gym.wrappers.ResizeObservation(AtariSteps(env, fire), (SIDE, SIDE))
     return gym.wrappers.RecordEpisodeStatistics(gym.wrappers.FrameStackObservation(env, STACK))
 
 

@@ -6,6 +6,7 @@ other steps, the mass that it puts on a return of 0 should then tell the steps t
 python -m results.probe probe.csv    # repeat it to go on
 """
 
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from scipy import stats
 from tqdm import tqdm
 
 from cleanrl_style.cli import run_command
-from rainbow_atari import Agent, Args, Replay, make_env, speed_up
+from rainbow_atari import Agent, Args, Replay, make_env, set_up_torch
 
 OLD: dict[str, Any] = {"pixel_scale": 1 / 255, "init": "torch", "adam_eps": 1.5e-4}
 NEW: dict[str, Any] = {"pixel_scale": 1.0, "init": "glorot", "adam_eps": 1e-8}
@@ -34,18 +35,15 @@ def random_play(seed: int) -> list[tuple]:
         obs = env.reset(seed=seed)[0]
         for action in rng.integers(4, size=TRAINING_STEPS + TEST_STEPS):
             next_obs, reward, terminated, truncated, info = env.step(action)
-            ends_game = terminated or truncated
-            steps.append((obs, action, min(float(reward), 1), next_obs, terminated or info["life_lost"], ends_game))
-            obs = env.reset()[0] if ends_game else next_obs
+            steps.append((obs, action, min(float(reward), 1), next_obs, terminated or info["life_lost"], truncated))
+            obs = env.reset()[0] if terminated or truncated else next_obs
     return steps
 
 
 def train_offline(args: Args, steps: list[tuple], updates: int) -> Agent:
     device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
     torch.manual_seed(args.seed)
-    torch.set_flush_denormal(True)
     agent, rng = Agent(args, 4, device), np.random.default_rng(args.seed)
-    speed_up(agent)
     replay = Replay(len(steps), 1, args.gamma, args.prioritized_replay_alpha, device)
     for step in steps:
         replay.add(*step)
@@ -61,7 +59,9 @@ def train_offline(args: Args, steps: list[tuple], updates: int) -> Agent:
 def probe(args: Args, updates: int = 3_000) -> dict[str, float]:
     """The AUC for a lost life, where 0.5 is chance, and the mean Q before a reward less the mean Q elsewhere."""
     steps = random_play(args.seed)
-    agent = train_offline(args, steps[:TRAINING_STEPS], updates).eval()
+    with ExitStack() as cleanup:
+        set_up_torch(args, cleanup)
+        agent = train_offline(args, steps[:TRAINING_STEPS], updates).eval()
     obs, _, rewards, _, life_lost, _ = map(np.array, zip(*steps[TRAINING_STEPS:]))
     with torch.no_grad():
         log_probs = torch.cat([agent.online(batch.to(agent.device)) for batch in torch.from_numpy(obs).split(250)])

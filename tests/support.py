@@ -56,6 +56,13 @@ def python(*words, **options):
     return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
 
 
+def run_main(script, monkeypatch, *words):
+    """The script's command line, in this process."""
+    monkeypatch.setattr(sys, "argv", ["script", *map(str, words)])
+    monkeypatch.setattr(script.signal, "signal", lambda *_: None)
+    script.main()
+
+
 def weights(run_dir):
     return torch.load(run_dir / "model.pt")
 
@@ -106,8 +113,8 @@ def read_wandb_records(path):
 
 def stop_at(script, args, step):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        steps = script.Run.steps
-        patch.setattr(script.Run, "steps", lambda run: (s if s < step else interrupt() for s in steps(run)))
+        resume = script.Run.resume
+        patch.setattr(script.Run, "resume", lambda run: (s if s < step else interrupt() for s in resume(run)))
         script.train(args)
 
 

@@ -1,7 +1,8 @@
+import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
-from support import config, rows, tiny
+from support import config, rows, spy, tiny
 
 import rainbow_atari
 from cleanrl_style.runs import THESIS_GAMES, game_name
@@ -14,6 +15,8 @@ from rainbow_atari import Args, RunError, checked, make_env
         ("BreakoutNoFrameskip-v4", ["BreakoutNoFrameskip-v4", "Breakout", "breakout", " BREAKOUT\n", "Breakout-v4"]),
         ("ALE/Breakout-v5", ["ALE/Breakout-v5", "ale/breakout-v5", "Breakout-v5", "ALE/Breakout", "Breakout-v0"]),
         ("BankHeistNoFrameskip-v4", ["bank_heist", "Bank Heist", "bank-heist", "BankHeistDeterministic-v4"]),
+        ("ALE/Pong-v5", ["ale_py:ALE/Pong-v5", "ale_py:Pong-v0"]),
+        ("PongNoFrameskip-v4", ["ale_py:PongNoFrameskip-v4"]),
         ("AlienNoFrameskip-v4", ["alien"]),
         ("RiverraidNoFrameskip-v4", ["River Raid"]),
         ("QbertNoFrameskip-v4", ["Q*bert"]),
@@ -37,18 +40,17 @@ def test_an_unknown_game_gets_the_nearest(name, nearest):
 
 
 def test_a_task_that_is_no_game_gets_a_way_on():
-    with pytest.raises(RunError, match=r"Acrobot-v1 is not an Atari game.*states_sql\.py"):
+    with pytest.raises(RunError, match=r"'Acrobot-v1' is no Atari game.*states_sql\.py"):
         checked(Args(env_id="Acrobot-v1"))
 
 
-@pytest.mark.parametrize("name, sticky", [("breakout", 0), ("Breakout-v4", 0), ("ALE/Breakout-v5", 0.25)])
-def test_a_step_is_four_frames_and_only_v5_is_sticky(name, sticky):
+@pytest.mark.parametrize("name", ["breakout", "Breakout-v4", "ALE/Breakout-v5"])
+def test_a_step_is_four_frames(name):
     env = make_env(name, fire=False)
     env.reset(seed=0)
     noops = env.unwrapped.ale.getEpisodeFrameNumber()
     env.step(1)
     assert 1 <= noops <= 30 and env.unwrapped.ale.getEpisodeFrameNumber() == noops + 4
-    assert env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
 
 
 def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life(script):
@@ -64,9 +66,9 @@ def test_a_game_equals_gymnasiums_preprocessing_and_goes_on_after_a_lost_life(sc
     assert lost == 5 and info["episode"]["r"] == total
 
 
-def play(env, action):
+def play(env, action, seed=0):
     """Every step's results in one game."""
-    env.reset(seed=0)
+    env.reset(seed=seed)
     steps = [env.step(action)]
     while "episode" not in steps[-1][4]:
         steps.append(env.step(action))
@@ -95,10 +97,18 @@ def test_a_serve_is_the_fire_that_an_agent_would_press_but_adds_no_step_or_frame
     assert info["episode"]["l"] == steps == expected[4]["episode"]["l"] - 5
 
 
+@pytest.mark.parametrize("sticky, games", [(None, 2), (0.95, 4)])
+def test_every_serve_arrives_under_sticky_actions(sticky, games):
+    """At 0.95, a serve that could stick would be lost four times in five."""
+    env = make_env("ALE/Breakout-v5", 2000, True, sticky)
+    for seed in range(games):
+        assert play(env, 0, seed)[-1][2:4] == (True, False)
+
+
 def test_a_reward_earned_in_a_serve_counts():
-    emulator = gym.make("ALE/Breakout-v5", frameskip=1, obs_type="grayscale").unwrapped
-    paid_for_every_frame = gym.wrappers.TransformReward(emulator, lambda _: 1)
-    steps = play(gym.wrappers.RecordEpisodeStatistics(rainbow_atari.AtariStack(paid_for_every_frame, True)), 0)
+    emulator = gym.make("BreakoutNoFrameskip-v4", obs_type="grayscale").unwrapped
+    emulator.step = lambda action, step=emulator.step: ((result := step(action))[0], 1, *result[2:])  # each frame pays
+    steps = play(gym.wrappers.RecordEpisodeStatistics(rainbow_atari.AtariSteps(emulator, True)), 0)
     rewards = [reward for _, reward, *_ in steps]
     assert rewards[:-1] == [8, *(8 if info["life_lost"] else 4 for *_, info in steps[1:-1])]
     assert steps[-1][4]["episode"]["r"] == sum(rewards) > 4 * len(steps) + 16
@@ -127,7 +137,7 @@ def test_a_cut_game_ends_on_its_own_last_frame(extra):
     while not (result := cut.step(0))[3]:
         assert not result[4]["life_lost"]  # Freeway reports no lives
     screens = [whole.step(0)[0] for _ in range(100 + extra)]
-    expected = rainbow_atari.cv2.resize(np.maximum(*screens[-2:]), (84, 84), interpolation=rainbow_atari.cv2.INTER_AREA)
+    expected = cv2.resize(np.maximum(*screens[-2:]), (84, 84), interpolation=cv2.INTER_AREA)
     assert not result[2] and np.array_equal(result[0][-1], expected)
 
 
@@ -138,9 +148,27 @@ def test_every_game_of_the_thesis_runs(game, tmp_path):
     assert len(rows(tmp_path / "episodes.csv")) == len(rows(tmp_path / "metrics.csv")) == 1
 
 
-@pytest.mark.parametrize("typed, chance", [("Surround", 0), ("ALE/Surround-v5", 0.25), ("Pong", 0), ("Pong-v0", 0.25)])
-def test_the_stored_id_is_one_that_gymnasium_knows_and_keeps_its_stickiness(typed, chance):
-    args = checked(Args(env_id=typed))
+@pytest.mark.parametrize(
+    "typed, given, chance",
+    [
+        ("Surround", None, 0),  # it has only a v5 id
+        ("ALE/Surround-v5", None, 0.25),
+        ("Pong", None, 0),
+        ("Pong-v0", None, 0.25),
+        ("ALE/Pong-v5", 0.0, 0),
+        ("Pong", 0.6, 0.6),
+    ],
+)
+def test_the_stored_id_is_gymnasiums_and_an_action_sticks_at_each_frame(typed, given, chance, monkeypatch):
+    args = checked(Args(env_id=typed, repeat_action_probability=given))
     assert gym.spec(args.env_id) and checked(args) == args
-    with make_env(args.env_id, repeat_action_probability=args.repeat_action_probability) as env:
-        assert env.get_wrapper_attr("ale").getFloat("repeat_action_probability") == chance
+    env = make_env(args.env_id, 108_000, False, args.repeat_action_probability)
+    env.reset(seed=0)
+    assert env.unwrapped.ale.getFloat("repeat_action_probability") == 0  # or the two would add up
+    screen = env.unwrapped.ale.getScreenGrayscale()
+    monkeypatch.setattr(env.unwrapped, "step", lambda _: (screen, 0.0, False, False, {}))  # for speed
+    pressed = spy(monkeypatch, env.unwrapped, "step", lambda action: action)
+    for step in range(1000):
+        env.step(step)
+    late = np.reshape(pressed, (-1, 4)) != np.arange(1000)[:, None]
+    np.testing.assert_allclose(late.mean(0), chance ** np.arange(1, 5), atol=0.04 * (chance > 0))

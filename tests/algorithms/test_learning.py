@@ -7,5 +7,5 @@ SMALL_NETWORK = {"channels": (16, 32), "kernels": (8, 4), "strides": (4, 2), "hi
 
 
 def test_the_defaults_learn_to_see_a_life_being_lost():
-    """Chance is 0.5. tests/slow shows that the choices of format 1 fail this."""
+    """Chance is 0.5. tests/slow shows that Hessel et al.'s choices fail this."""
     assert probe(Args(**SMALL_NETWORK), updates=1_000)["auc"] > 0.8

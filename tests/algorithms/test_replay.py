@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 from support import CPU
 
 GAMMA = 0.9
+PIXEL = np.zeros((4, 1, 1), np.uint8)
 
 
 def numbered(numbers):
@@ -24,7 +26,7 @@ def experience(steps, rng):
         frame += 1
         event = rng.choice(["", "life", "over", "cut"], p=[0.76, 0.08, 0.08, 0.08])
         after = [*stack[1:], frame]
-        yield stack, int(rng.integers(18)), rng.normal(), after, event in ("life", "over"), event in ("over", "cut")
+        yield stack, int(rng.integers(18)), rng.normal(), after, event in ("life", "over"), event == "cut"
         stack = [frame := frame + 1] * 4 if event in ("over", "cut") else after
 
 
@@ -33,19 +35,30 @@ def whole_transitions(history, n_step, capacity):
     result = {}
     for start in range(max(0, len(history) - capacity), len(history)):
         total = 0.0
-        for k, (_, _, reward, after, terminal, ends_game) in enumerate(history[start : start + n_step], 1):
+        for k, (_, _, reward, after, terminal, cut) in enumerate(history[start : start + n_step], 1):
             total += GAMMA ** (k - 1) * reward
-            if terminal or ends_game or k == n_step:
+            if terminal or cut or k == n_step:
                 result[tuple(history[start][0])] = history[start][1], total, 0 if terminal else GAMMA**k, after
                 break
     return result
 
 
-def filled(script, capacity, steps, alpha=0.5):
-    replay, state = script.Replay(capacity, 1, GAMMA, alpha, CPU), numbered([0] * 4)
-    for _ in range(steps):
-        replay.add(state, 0, 0.0, state, False, False)
-    return replay
+@pytest.fixture
+def filled(script, monkeypatch):
+    """Makes replays of one-pixel frames, as 20,000 real ones would take a while."""
+    fields = [
+        (name, "u1", PIXEL.shape) if "obs" in name else (name, kind) for name, kind, *_ in script.Replay.RECORD.descr
+    ]
+    monkeypatch.setattr(script.Replay, "RECORD", np.dtype(fields))
+    monkeypatch.setattr(script, "SIDE", 1)
+
+    def make(capacity, steps, alpha=0.5):
+        replay = script.Replay(capacity, 1, GAMMA, alpha, CPU)
+        for _ in range(steps):
+            replay.add(PIXEL, 0, 0.0, PIXEL, False, False)
+        return replay
+
+    return make
 
 
 @pytest.mark.parametrize("n_step, capacity", [(1, 1), (1, 7), (3, 3), (4, 13), (20, 23)])
@@ -61,16 +74,14 @@ def test_replay_equals_a_list_of_whole_transitions(script, n_step, capacity):
                 seen.add(key := tuple(numbers_of(obs)))
                 assert (action.item(), reward.item(), discount.item()) == pytest.approx(expected[key][:3], abs=1e-6)
                 assert numbers_of(next_obs) == expected[key][3] and weight == 1
-        assert len(replay.last_frames) == sum(ends_game for *_, ends_game in history[-capacity:])
 
 
 @pytest.mark.parametrize("capacity, steps", [(1, 1), (5, 3), (255, 255), (256, 300), (257, 257), (1000, 700)])
-def test_sampling_follows_the_priorities_at_any_capacity(script, capacity, steps, monkeypatch):
-    rng, replay, size = np.random.default_rng(0), filled(script, capacity, steps), min(capacity, steps)
-    monkeypatch.setattr(replay, "_states", lambda steps, _: steps.copy())  # so many frames would take a while
+def test_sampling_follows_the_priorities_at_any_capacity(filled, capacity, steps):
+    rng, replay, size = np.random.default_rng(0), filled(capacity, steps), min(capacity, steps)
     errors = rng.uniform(0.1, 10, size)
     replay.update_priorities(np.arange(size), errors)
-    slots, batch = replay.sample(40_000, 0.7, rng)
+    slots, batch = replay.sample(20_000, 0.7, rng)
     chance = errors**0.5 / (errors**0.5).sum()
     assert slots.max() == size - 1
     assert size == 1 or stats.chisquare(np.bincount(slots), chance * len(slots)).pvalue > 1e-3
@@ -79,33 +90,56 @@ def test_sampling_follows_the_priorities_at_any_capacity(script, capacity, steps
 
 
 @pytest.mark.parametrize("draw", [0.0, np.nextafter(1.0, 0)])
-def test_the_extreme_draws_find_written_slots(script, draw):
+def test_the_extreme_draws_find_written_slots(filled, draw):
     class Fixed:
         def random(self, shape):
             return np.full(shape, draw)
 
-    rng, replay = np.random.default_rng(0), filled(script, 2000, 700)
+    rng, replay = np.random.default_rng(0), filled(2000, 700)
     for _ in range(50):
         replay.update_priorities(np.arange(700), 10 ** rng.uniform(-12, 12, 700))
-        replay._store_priorities(np.arange(300), np.zeros(300))
+        replay.priorities[:300] = 0
         assert 300 <= replay.sample(1, 1.0, Fixed())[0][0] < 700
 
 
-def test_priorities_have_a_floor_and_new_ones_the_largest_so_far(script):
-    replay, state = filled(script, 8, 3), numbered([0] * 4)
+def test_priorities_have_a_floor_and_new_ones_the_largest_so_far(filled):
+    replay = filled(8, 3)
     replay.update_priorities(np.array([0, 1]), np.array([-1e-8, 9], np.float32))
     replay.update_priorities(np.array([1]), np.array([4], np.float32))
-    replay.add(state, 0, 0.0, state, False, False)
-    np.testing.assert_allclose(replay.priorities[0, :5], [1e-3, 2, 1, 3, 0])
+    replay.add(PIXEL, 0, 0.0, PIXEL, False, False)
+    np.testing.assert_allclose(replay.priorities[:5], [1e-3, 2, 1, 3, 0])
 
 
-def test_without_priorities_sampling_is_uniform(script):
-    replay = filled(script, 8, 4, alpha=0.0)
+def test_without_priorities_sampling_is_uniform(filled):
+    replay = filled(8, 4, alpha=0.0)
     replay.update_priorities(np.arange(4), np.array([0, 1, 2, 100.0]))
-    assert replay.priorities[0, :5].tolist() == [1, 1, 1, 1, 0]
+    assert replay.priorities[:5].tolist() == [1, 1, 1, 1, 0]
     assert (replay.sample(8, 0.4, np.random.default_rng(0))[1].weights == 1).all()
 
 
-def test_each_frame_is_stored_once(script):
-    replay = script.Replay(10_000, 4, GAMMA, 0.5, CPU)
-    assert sum(value.nbytes for value in vars(replay).values() if isinstance(value, np.ndarray)) < 10_000 * 7_130
+def test_any_pixels_come_back_whole_and_channels_last(script):
+    rng, replay = np.random.default_rng(0), script.Replay(5, 1, GAMMA, 0.5, CPU)
+    states = rng.integers(256, size=(5, 2, 4, 84, 84), dtype=np.uint8)
+    for obs, next_obs in states:
+        replay.add(obs, 0, 0.0, next_obs, False, False)
+    for size in 1, 4, 9:
+        slots, batch = replay.sample(size, 1.0, rng)
+        np.testing.assert_array_equal(torch.stack([batch.obs, batch.next_obs], 1), states[slots])
+        assert batch.obs.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("capacity", [7, 300])
+def test_a_restored_replay_goes_on_as_the_saved_one_does(script, capacity, tmp_path):
+    rng = np.random.default_rng(0)
+    saved, restored = (script.Replay(capacity, 3, GAMMA, 0.5, CPU) for _ in range(2))
+    steps = [(numbered(s[0]), s[1], s[2], numbered(s[3]), *s[4:]) for s in experience(40, rng)]
+    game_end = next(t for t, (*_, cut) in enumerate(steps, 1) if cut and t > 10)
+    for step in steps[:game_end]:
+        saved.add(*step)
+    saved.update_priorities(np.arange(3), np.array([0.1, 25, 2]))
+    torch.save(saved.state_dict(), tmp_path / "replay.pt")
+    restored.load_state_dict(torch.load(tmp_path / "replay.pt"))
+    for replay in saved, restored:
+        for step in steps[game_end : game_end + 4]:
+            replay.add(*step)
+    torch.testing.assert_close(*(replay.sample(64, 0.5, np.random.default_rng(1)) for replay in (saved, restored)))

@@ -141,6 +141,23 @@ def test_the_shuffle_keeps_the_betas_that_the_targets_use(tmp_path, monkeypatch)
         torch.testing.assert_close(beta[live].sort().values, plain[live])
 
 
+@pytest.mark.parametrize("ending", [3, 8])
+def test_the_logged_temperatures_are_those_that_the_targets_use(ending, tmp_path, monkeypatch):
+    def sample(*arguments):
+        slots, batch = real(*arguments)
+        return slots, batch._replace(discounts=0.9 * (torch.arange(8) >= ending))
+
+    real = states_sql_atari.Replay.sample
+    monkeypatch.setattr(states_sql_atari.Replay, "sample", sample)
+    next_q = spy(monkeypatch, states_sql_atari, "soft_target", lambda q, *_: q.double())
+    logged = rows(train(tiny(states_sql_atari, tmp_path), Recorder()) / "metrics.csv")[-1]
+    policy = (torch.arange(3, 8)[:, None] * next_q[-1][3:]).softmax(1)  # Recorder makes β 0 to 7
+    expected = {"beta_p10": 3.4, "beta_p50": 5, "beta_p90": 6.6, "pseudo_count": 500}
+    expected["entropy"] = -(policy * policy.log()).sum(1).mean().item() / np.log(4)
+    found = {name.split("/")[1]: value for name, value in logged.items() if name.startswith("temperature/")}
+    assert found == (pytest.approx(expected, rel=1e-5) if ending == 3 else {})
+
+
 def test_both_networks_get_fresh_noise_at_each_update_and_acting_from_the_start(script, tmp_path, monkeypatch):
     def noise(agent, *_):
         return [buffer.clone() for name, buffer in agent.named_buffers() if "noise" in name]
@@ -190,17 +207,17 @@ def test_replay_gets_clipped_rewards_and_lost_lives_and_the_log_whole_games(scri
     settings = {"total_timesteps": 1200, "learning_starts": 1196, "noisy": False, "end_e": 1.0}
     script.train(tiny(script, tmp_path, env_id="Asterix", max_episode_frames=108_000, **settings))
     game = rows(tmp_path / "episodes.csv")[0]
-    rewards, terminal, ends_game = np.array(added[: int(game["global_step"])]).T
+    rewards, terminal, cut = np.array(added[: int(game["global_step"])]).T
     assert game["episodic_length"] == game["global_step"] and game["episodic_return"] == 50 * rewards.sum() > 0
-    assert (terminal.sum(), ends_game.sum(), terminal[-1], ends_game[-1]) == (3, 1, 1, 1) and not game["cut"]
+    assert (terminal.sum(), terminal[-1], cut.sum()) == (3, 1, 0) and not game["cut"]
 
 
-def test_cut_games_are_logged_and_bootstrap(script, tmp_path, monkeypatch, capsys):
+def test_cut_games_are_logged_and_bootstrap(script, tmp_path, monkeypatch):
     added = spy(monkeypatch, script.Replay, "add", lambda *arguments: arguments[-2:])
     script.train(tiny(script, tmp_path, env_id="Freeway"))
     ends = [game["global_step"] for game in rows(tmp_path / "episodes.csv")]
     assert len(ends) == 3 and added == [(False, step in ends) for step in range(1, 121)]
-    assert "The frame limit cut 3 of the run's 3 game(s)" in capsys.readouterr().out
+    assert all(game["cut"] for game in rows(tmp_path / "episodes.csv"))
 
 
 @pytest.mark.parametrize("distributional", [True, False])

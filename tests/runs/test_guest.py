@@ -3,6 +3,7 @@
 import re
 import socket
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 
@@ -14,7 +15,7 @@ from support import ROOT, SCRIPTS, TINY, config, python, read_wandb_records, sto
 import rainbow_atari
 import states_sql
 import tabular_chainwalk
-from cleanrl_style.playing import Player
+from cleanrl_style import agents
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,17 @@ def test_torch_is_left_as_it_was(flushing, stopped):
         train_briefly(rainbow_atari)
     assert (torch.tensor(1e-30) * 1e-10 == 0) == flushing
     assert torch.equal(torch.get_rng_state(), random_state) and not torch.backends.cudnn.deterministic
+
+
+def test_every_gpus_generator_is_given_back_though_cuda_was_not_yet_in_use(monkeypatch):
+    states = {}
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: f"the caller's on {device}")
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: states.update({device: state}))
+    with ExitStack() as cleanup:
+        rainbow_atari.set_up_torch(rainbow_atari.Args(), cleanup)
+    assert states == {0: "the caller's on 0", 1: "the caller's on 1"}
 
 
 @pytest.mark.parametrize("script", [rainbow_atari, states_sql, tabular_chainwalk])
@@ -70,11 +82,11 @@ def test_a_script_pasted_into_a_notebook_cell_trains_in_the_next(script, monkeyp
     assert result["summary"] if script is tabular_chainwalk else config(result)["finished"]
 
 
-def test_a_script_trains_without_what_windows_lacks():
+def test_a_script_trains_without_wandb_or_what_windows_lacks():
     program = f"""
 import os, sys
 import filelock, torch._dynamo  # on Windows these take branches of their own
-sys.modules["fcntl"] = None
+sys.modules["fcntl"] = sys.modules["wandb"] = None
 del os.sysconf
 sys.path.insert(0, {str(ROOT)!r})
 sys.stdout.reconfigure(encoding="cp1252")
@@ -85,14 +97,14 @@ train(Args(run_dir="run", checkpoint_frequency=30, **{TINY}))
     assert (result.returncode, result.stderr) == (0, "") and config(Path("run"))["finished"]
 
 
-@pytest.mark.parametrize("source", ["a new run", "format 1"])
-def test_the_docs_recipe_acts_as_evaluate_does(source):
+@pytest.mark.parametrize("source", ["a new run", "a finished run of format 2"])
+def test_the_docs_recipe_for_a_script_alone_acts_as_evaluate_does(source):
     (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/running.md").read_text("utf-8"), re.DOTALL)
-    run_dir = ROOT / "tests/data/format_1/finished"
+    run_dir = ROOT / "trained/breakout"
     if source == "a new run":
         run_dir = SCRIPTS[2].train(tiny(SCRIPTS[2], "run", noise_std=5.0))
     page = {}
     exec(recipe.replace('"runs/heist"', repr(str(run_dir))), page)
-    player = Player(run_dir, cuda=False)
-    action, q = player.act(player.env.reset(seed=0)[0])
-    assert page["q"][0].tolist() == q.tolist() and page["action"] == action
+    agent = agents.load(run_dir)
+    obs, _ = agent.env.reset(seed=0)
+    assert page["q"][0].tolist() == agent.q(obs).tolist() and page["action"] == agent.act(obs)

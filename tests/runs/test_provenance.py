@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
 import torch
@@ -21,7 +20,7 @@ def test_other_code_neither_continues_a_run_nor_takes_it_as_finished_unless_told
     train(settings(tmp_path)) if finished else stop_at(states_sql_atari, settings(tmp_path), 100)
     before = contents(tmp_path)
     monkeypatch.setattr(states_sql_atari, "CODE", "edited")
-    monkeypatch.setattr(states_sql_atari, "version", lambda _: "99")
+    monkeypatch.setattr(states_sql_atari.metadata, "version", lambda _: "99")
     with pytest.raises(RunError, match=r"other code.*--mix-code"):
         train(settings(tmp_path))
     assert contents(tmp_path) == before
@@ -30,14 +29,12 @@ def test_other_code_neither_continues_a_run_nor_takes_it_as_finished_unless_told
     assert saved["versions"]["torch"] == torch.__version__ + ", 99" * (not finished)
 
 
-@pytest.mark.parametrize("pattern", ["checkpoint*", "checkpoint.0.frames"])
-def test_another_seeds_checkpoint_is_refused(pattern, tmp_path):
+def test_another_seeds_checkpoint_is_refused(tmp_path):
     for seed in 1, 2:
         stop_at(states_sql_atari, settings(tmp_path / str(seed), seed=seed), 100)
-    for path in (tmp_path / "1").glob(pattern):
-        shutil.copy(path, tmp_path / "2")
+    shutil.copy(tmp_path / "1/checkpoint.pt", tmp_path / "2")
     before = contents(tmp_path / "2")
-    with pytest.raises(RunError, match=r"checkpoint\S* is from another run"):
+    with pytest.raises(RunError, match=r"checkpoint\.pt is from another run"):
         train(settings(tmp_path / "2", seed=2))
     assert contents(tmp_path / "2") == before
 
@@ -46,8 +43,7 @@ def test_a_read_only_run_that_has_finished_says_so(tmp_path, monkeypatch, capsys
     args = settings(tmp_path, total_timesteps=48)
     train(args)
     (tmp_path / ".lock").unlink(missing_ok=True)
-    (tmp_path / "checkpoint.best.frames").write_text("mine")
     before = set(tmp_path.iterdir())
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
-    train(replace(args))
+    train(args)
     assert "already finished" in capsys.readouterr().out and set(tmp_path.iterdir()) == before

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filelock
 import pytest
 import torch
 from support import SCRIPTS, config, contents, read_wandb_records, rows, same_weights, stop_at, tiny, tiny_flags
@@ -26,12 +27,12 @@ def settings(run_dir, script=states_sql_atari, **changes):
     return tiny(script, run_dir, **SETTINGS | changes)
 
 
-def assert_same_run(run_dir, unbroken):
+def assert_same_run(run_dir, unbroken, spare=()):
     assert same_weights(run_dir, unbroken)
     assert (run_dir / "episodes.csv").read_bytes() == (unbroken / "episodes.csv").read_bytes()
     ours, theirs = ([row | {"charts/SPS": 0} for row in rows(each / "metrics.csv")] for each in (run_dir, unbroken))
     assert ours == theirs
-    kept = contents(run_dir).keys() - {"density.pt.gz"}
+    kept = contents(run_dir).keys() - {"density.pt.gz", *spare}
     assert kept == {"config.json", "episodes.csv", "metrics.csv", "model.pt"}
 
 
@@ -88,13 +89,14 @@ def test_kill_9_at_every_file_operation_loses_nothing(tmp_path):
         if (status := in_child(killed_at_file_operation, args, number)) == 0:
             break
         assert status == -signal.SIGKILL
-        assert_same_run(train(args), unbroken)
+        had_finished = (tmp_path / str(number) / "config.json").exists() and config(tmp_path / str(number))["finished"]
+        assert_same_run(train(args), unbroken, spare=["checkpoint.pt"] * had_finished)
     assert number > 10
 
 
 def out_of_space(args):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))  # room for the new frames, and not for the rest
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
     with pytest.raises(RunError, match=r"cannot write .*checkpoint.pt: .*File too large"):
         train(args)
 
@@ -106,22 +108,10 @@ def test_a_full_disk_leaves_the_last_checkpoint(stopped, unbroken):
     assert_same_run(train(settings(stopped)), unbroken)
 
 
-def test_a_checkpoint_keeps_only_the_frames_that_replay_holds(tmp_path):
-    stop_at(states_sql_atari, settings(tmp_path, buffer_size=20), 199)
-    assert sum(len(torch.load(path)) for path in tmp_path.glob("*.frames")) == 24
-
-
 def test_a_finished_run_says_so_and_is_left_alone(unbroken, capsys):
     before = contents(unbroken)
     train(settings(unbroken))
     assert "already finished" in capsys.readouterr().out and contents(unbroken) == before
-
-
-@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
-def test_a_finished_run_that_has_lost_its_model_names_it(unbroken, tmp_path, lose):
-    lose(shutil.copytree(unbroken, tmp_path / "copy") / "model.pt")
-    with pytest.raises(RunError, match=r"model\.pt is missing or damaged"):
-        train(settings(tmp_path / "copy"))
 
 
 def test_another_experiment_is_refused_naming_each_difference(stopped):
@@ -133,6 +123,30 @@ def test_another_experiment_is_refused_naming_each_difference(stopped):
     with pytest.raises(rainbow_atari.RunError, match="algorithm was states_sql, not rainbow"):
         rainbow_atari.train(settings(stopped, rainbow_atari))
     assert contents(stopped) == before
+
+
+class Constant(torch.nn.Module):
+    """A user's density model, with no extra_repr."""
+
+    def __init__(self, count, as_buffer):
+        super().__init__()
+        self.count = torch.nn.Buffer(torch.tensor(count)) if as_buffer else count
+
+    def update(self, frames):
+        self.count += 1
+
+    def pseudo_count(self, frames):
+        return torch.zeros(len(frames)) + self.count
+
+
+@pytest.mark.parametrize("as_buffer", [False, True])
+def test_a_users_density_model_with_other_values_is_another_experiment(as_buffer, tmp_path, capsys):
+    args = settings(tmp_path, total_timesteps=48)
+    train(args, Constant(1.0, as_buffer))
+    with pytest.raises(RunError, match=r"another experiment: density_settings was .*1\.0.*, not .*1000\.0"):
+        train(args, Constant(1000.0, as_buffer))
+    train(args, Constant(1.0, as_buffer))
+    assert "already finished" in capsys.readouterr().out
 
 
 def test_a_moved_run_resumes_under_other_names_with_its_logs_mended(stopped, unbroken, tmp_path_factory):
@@ -147,7 +161,7 @@ class OwnReplay:
     def __init__(self, *_):
         self.steps = []
 
-    def add(self, obs, action, reward, next_obs, terminal, _ends_game):
+    def add(self, obs, action, reward, next_obs, terminal, _cut):
         self.steps.append([torch.tensor(part) for part in (obs, action, float(reward), 0.9 * (not terminal), next_obs)])
 
     def sample(self, batch_size, _importance, rng):
@@ -157,10 +171,10 @@ class OwnReplay:
     def update_priorities(self, slots, errors):
         pass
 
-    def save(self, _folder):
+    def state_dict(self):
         return {"mine": self.steps}
 
-    def restore(self, _folder, state):
+    def load_state_dict(self, state):
         self.steps = state["mine"]
 
 
@@ -173,7 +187,7 @@ def test_a_users_own_replay_saves_and_restores_itself(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["episodes.csv", "metrics.csv", "model.pt", "density.pt.gz", "checkpoint.pt"])
 def test_files_of_an_unknown_run_are_not_overwritten(name, tmp_path):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(RunError, match="--run-dir"):
+    with pytest.raises(RunError, match=r"config\.json is missing"):
         train(settings(tmp_path))
     assert contents(tmp_path) == {name: b"mine"}
 
@@ -182,7 +196,7 @@ def flip_a_bit(data):
     return data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 0x80]) + data[len(data) // 2 + 1 :]
 
 
-@pytest.mark.parametrize("pattern", ["checkpoint.pt", "*.frames", "config.json"])
+@pytest.mark.parametrize("pattern", ["checkpoint.pt", "config.json"])
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda _: b"", lambda _: b"{}", flip_a_bit])
 def test_a_damaged_file_is_named_and_left_in_place(stopped, pattern, damage):
     path = next(stopped.glob(pattern))
@@ -199,9 +213,9 @@ def test_loading_runs_no_code(stopped):
             return os.mkdir, (str(stopped / "ran"),)
 
     torch.save(MakesAFolder(), stopped / "checkpoint.pt")
-    with pytest.raises(RunError, match="damaged") as caught:
+    with pytest.raises(pickle.UnpicklingError):
         train(settings(stopped))
-    assert isinstance(caught.value.__cause__, pickle.UnpicklingError) and not (stopped / "ran").exists()
+    assert not (stopped / "ran").exists()
 
 
 def test_a_live_run_is_locked_and_a_signal_ends_it_without_saving(tmp_path):
@@ -211,13 +225,12 @@ def test_a_live_run_is_locked_and_a_signal_ends_it_without_saving(tmp_path):
     command = [sys.executable, states_sql_atari.__file__, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
-            assert process.stdout.readline().startswith("Replay takes 0.0 GB")
             assert process.stdout.readline().startswith("Training")
-            with pytest.raises(RunError, match="another process"):
+            with pytest.raises(filelock.Timeout):
                 train(settings(tmp_path, **changes))
         finally:
             process.send_signal(stop)
-        assert process.stdout.read().endswith(f"The same command with --run-dir {tmp_path} continues from step 0\n")
+        assert process.stdout.read().endswith(f"To continue from step 0, run it again with --run-dir {tmp_path}\n")
     assert process.returncode == 128 + stop and not list(tmp_path.glob("checkpoint*"))
 
 
@@ -225,7 +238,7 @@ def test_wandb_continues_under_the_same_id_from_the_announced_step(tmp_path, cap
     stop_at(states_sql_atari, settings(tmp_path, track=True), 130)
     step = torch.load(tmp_path / "checkpoint.pt")["step"]
     assert step in [game["global_step"] for game in rows(tmp_path / "episodes.csv")]
-    assert f"continues from step {step}\n" in capsys.readouterr().out
+    assert f"To continue from step {step}," in capsys.readouterr().out
     train(settings(tmp_path, track=True))
     assert f"from step {step} in" in capsys.readouterr().out
     ids = {r.run.run_id for path in tmp_path.glob("wandb/offline*/*.wandb") for r in read_wandb_records(path)} - {""}

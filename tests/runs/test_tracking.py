@@ -2,12 +2,12 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 import tyro
-import wandb
 import yaml
-from support import ROOT, config, python, read_wandb_records, rows, small, stop_at, tiny, tiny_flags, wandb_values
+from support import ROOT, config, python, read_wandb_records, rows, run_main, small, tiny, tiny_flags, wandb_values
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import sql_atari
@@ -59,15 +59,12 @@ def test_the_wandb_sweep_makes_command_lines_that_parse():
         assert {name: getattr(args, name) for name in point} == point
 
 
-def test_a_deleted_wandb_run_gets_its_own_way_on(tmp_path, monkeypatch):
-    def refuse(**_):
-        raise wandb.errors.CommError("run abc was previously created and deleted")
-
-    args = tiny(sql_atari, tmp_path, track=True)
-    stop_at(sql_atari, args, 5)
-    monkeypatch.setattr(wandb, "init", refuse)
-    with pytest.raises(sql_atari.RunError, match=r"created and deleted.*remove wandb_id"):
-        sql_atari.train(args)
+def test_only_tracking_needs_wandb(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    run_main(sql_atari, monkeypatch, *tiny_flags(sql_atari, run_dir=tmp_path / "plain"))
+    assert config(tmp_path / "plain")["finished"]
+    with pytest.raises(SystemExit, match=r"^error: .*wandb"):
+        run_main(sql_atari, monkeypatch, *tiny_flags(sql_atari, run_dir=tmp_path / "tracked", track=True))
 
 
 def test_the_small_script_logs_to_its_project(tmp_path):

@@ -102,14 +102,15 @@ def train(args: Args, counter: Any = None) -> Path:
         state = np.dtype((np.float32, env.observation_space.shape))
         fields = {"obs": state, "action": np.int64, "reward": np.float32, "next_obs": state, "terminal": np.float32}
         replay = np.zeros(args.buffer_size, list(fields.items()))  # a table with a row for each transition
+        progress = np.arange(args.total_timesteps + 1) / args.total_timesteps
+        epsilon = np.interp(progress, [0, args.exploration_fraction], [args.start_e, args.end_e])
 
         obs, _ = env.reset(seed=args.seed)
         for step in run.steps:
-            epsilon = np.interp(step / args.total_timesteps, [0, args.exploration_fraction], [args.start_e, args.end_e])
-            if rng.random() < epsilon:
+            if rng.random() < epsilon[step]:
                 action = int(rng.integers(n_actions))
             else:
-                with torch.no_grad():
+                with torch.inference_mode():
                     action = int(online(torch.from_numpy(obs[None])).argmax())
             next_obs, reward, terminated, truncated, _ = env.step(action)
             replay[(step - 1) % args.buffer_size] = (obs, action, reward, next_obs, terminated)  # a time-out bootstraps
@@ -135,8 +136,7 @@ def train(args: Args, counter: Any = None) -> Path:
                 td_target = batch["reward"] + args.gamma * live * mellowmax(next_q, beta)
                 q = online(batch["obs"]).gather(1, batch["action"][:, None]).squeeze(1)
                 loss = nn.functional.mse_loss(q, td_target)
-                if args.anneal_lr:
-                    optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - step / args.total_timesteps)
+                optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - progress[step] if args.anneal_lr else 1)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
@@ -205,7 +205,7 @@ def make_env(args: Args, **options: Any) -> gym.Env:
             env = gym.wrappers.TimeLimit(env, min(10_000, args.total_timesteps))
         for wrapper in map(gym.envs.registration.load_env_creator, args.wrappers):
             require(gym.Wrapper in getattr(wrapper, "__mro__", ()), f"{wrapper} is not a gymnasium.Wrapper")
-            env = wrapper(env)
+            env = wrapper(env)  # type: ignore[call-arg, assignment]
         is_discrete = isinstance(env.action_space, gym.spaces.Discrete) and env.action_space.start == 0
         require(is_discrete, f"this needs Discrete(n) actions, not {env.action_space}. Convert them with --wrappers")
         env = gym.wrappers.TransformReward(read_states(env), lambda reward: np.asarray(reward).item())
@@ -217,9 +217,9 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     return env if "<RecordEpisodeStatistics<" in str(env) else gym.wrappers.RecordEpisodeStatistics(env)
 
 
-def read_states(env: gym.Env) -> gym.Env:
+def read_states(env: Any) -> gym.Env:
     """States as float32: an image as [H, W, C], and anything else as a vector, with discrete values one-hot."""
-    space, shape = env.observation_space, env.observation_space.shape or ()
+    space, shape = env.observation_space, list(env.observation_space.shape or ())
     for name, part in space.items() if isinstance(space, gym.spaces.Dict) else [("space", space)]:
         try:
             gym.spaces.flatdim(part)
@@ -227,7 +227,7 @@ def read_states(env: gym.Env) -> gym.Env:
             raise RunError(f"the state's {name} is not an array. Convert it or drop it with --wrappers") from None
     flat: Any = gym.spaces.flatten_space(space)
     require(len(flat.low) <= 4096, f"a state has {len(flat.low)} numbers, more than 4096. Shrink it with --wrappers")
-    vector = image = np.arange(len(flat.low))  # the place in the flat state that each number is read from
+    vector = image = np.arange(flat.low.size)  # the place in the flat state that each number is read from
     if len(shape) == 2 and flat.high.max() == 255:  # grey
         image = vector.reshape(*shape, 1)
     elif len(shape) == 3:
@@ -235,7 +235,7 @@ def read_states(env: gym.Env) -> gym.Env:
         image = np.moveaxis(vector.reshape(shape), 0 if getattr(env, "channels_first", looks_channels_first) else 2, 2)
     places = image if min(image.shape[:2]) >= 3 else vector  # the convolution must fit
     box = gym.spaces.Box(flat.low[places], flat.high[places], dtype=flat.dtype)
-    return gym.wrappers.TransformObservation(env, lambda obs: np.float32(gym.spaces.flatten(space, obs)[places]), box)
+    return gym.wrappers.TransformObservation(env, lambda x: np.asarray(gym.spaces.flatten(space, x), "f4")[places], box)
 
 
 class QNetwork(nn.Module):
@@ -265,8 +265,8 @@ CODE = "".join(file.read_text("utf-8-sig") for file in SOURCES) if SOURCES[0].is
 STOCK = {"gymnasium", *sys.stdlib_module_names}  # the packages that are no part of a task's own code
 NOT_SETTINGS = {"run_dir", "track"}
 FILES = "episodes.csv", "metrics.csv", "config.json", "model.pt", "density.pt"
-WANDB = {"project": os.environ.get("WANDB_PROJECT", "states-sql"), "reinit": "create_new", "console": "off", "host": ""}
-WANDB |= {"disable_git": True, "save_code": False, "x_disable_meta": True, "x_disable_stats": True}
+WANDB = {"project": os.environ.get("WANDB_PROJECT", "states-sql"), "reinit": "create_new", "save_code": False}
+WANDB |= {"console": "off", "host": "", "disable_git": True, "x_disable_meta": True, "x_disable_stats": True}
 
 
 class RunError(ValueError):

@@ -8,7 +8,8 @@ agent.act(obs), agent.q(obs), agent.beta(obs)
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +21,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cleanrl_style import runs
+import states_sql
+from cleanrl_style import runs, tasks
+from cleanrl_style.defaults import stored_flags
 from cleanrl_style.errors import CommandError, errors_of, is_out_of_memory, require
 from cleanrl_style.files import read_tensors
-from cleanrl_style.presets import SMALL
 
 Flags = dict[str, Any]
 
@@ -57,6 +59,14 @@ def stock_script(config: dict[str, Any]) -> ModuleType:
     return runs.SCRIPTS.get(config["algorithm"], kind_of(config["args"]).STOCK_SCRIPT)
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, which a user's task may draw from, and then give them back as they were."""
+    with ExitStack() as cleanup:
+        states_sql.seed_generators(seed % 2**32, cleanup)
+        yield
+
+
 class TrainedAgent(ABC):
     """`act`, `q` and `beta` take one state, as `env` gives it."""
 
@@ -68,21 +78,20 @@ class TrainedAgent(ABC):
         self, run_dir: Path, config: dict[str, Any], script: ModuleType, cuda: bool, counter: Any, changes: Flags
     ) -> None:
         self.run_dir, self.config, self.script, self._own_counter = run_dir, config, script, counter
-        flags = {name: value for name, value in config["args"].items() if name in vars(script.Args())}
-        self.args = replace(script.Args(**flags), **changes)
         self.task = self.task_name(config["args"])
         self.device = self._choose_device(cuda)
-        self._checkpoint = {} if config["finished"] else self._read_checkpoint()
-        self.step: int | None = self._checkpoint.get("step")  # None for the finished agent
-        with errors_of(script), torch.random.fork_rng([]):  # building a network draws from the caller's generator
+        with errors_of(script), seeded(config["args"]["seed"]):  # as in training, for a task that is made at random
+            flags = {name: value for name, value in self._read_flags().items() if name in vars(script.Args())}
+            self.args = replace(script.Args(**flags), **changes)
             self.env = self._make_env()
             self.network = self._make_network(int(gym.spaces.flatdim(self.env.action_space)))
+        self._checkpoint = {} if config["finished"] else self._read_checkpoint()
+        self.step: int | None = self._checkpoint.get("step")  # None for the finished agent
         self._fill(self.network, self._read_weights(), "network")
         self.network.eval().requires_grad_(False)
-        self.other_code = not runs.same_code(config, script, self.args)
+        self.other_code = self._other_code()  # how today's code differs from the run's, if it does
         if self.other_code:
-            advice = "If that changes the network or the task, name the file that trained it with --script"
-            print(f"warning: other code trained this run. {advice}", file=sys.stderr)
+            print(f"warning: {self.other_code}", file=sys.stderr)
 
     def act(self, obs: np.ndarray) -> int:
         return self.choose(obs, self.q(obs))
@@ -102,18 +111,31 @@ class TrainedAgent(ABC):
         require(self._counts_states(), f"{self.run_dir} counted no states: its β is the same in all of them")
         kept = self._checkpoint or (self.run_dir / self.COUNTER_FILE).exists()
         require(kept, f"{self.run_dir} has not kept its counter, {self.COUNTER_FILE}")
-        with torch.random.fork_rng([]):
-            counter = self._make_counter() if self._own_counter is None else self._own_counter
+        state = self._checkpoint.get("density") or runs.load_kept(self.run_dir, self.config, self.COUNTER_FILE)
+        with seeded(0):
+            counter = self._make_counter(state) if self._own_counter is None else self._own_counter
         way_on = "From Python, pass a new one to agents.load(run_dir, counter=…) or temperature(args, counter)"
         require(counter is not None, f"{self.run_dir} counted with {self.config.get('density')}. {way_on}")
-        state = self._checkpoint.get("density") or runs.load_kept(self.run_dir, self.config, self.COUNTER_FILE)
         self._fill(counter, state, "counter")
         return counter.to(self.device)
+
+    def episode_return(self) -> float:
+        """The score of the episode so far, as training logs it."""
+        return np.asarray(self.env.get_wrapper_attr("episode_returns"), float).item()
 
     def _checked(self, obs: np.ndarray) -> np.ndarray:
         found, wanted = np.shape(obs), self.env.observation_space.shape
         require(found == wanted, f"a state must have the shape {wanted}, as the agent's `env` gives it, not {found}")
         return np.array(obs)
+
+    def _read_flags(self) -> Flags:
+        return stored_flags(self.config, stock_script(self.config))
+
+    def _other_code(self) -> str:
+        if set(self.config["script_hashes"][-1:]) <= runs.known_hashes(self.script):
+            return ""
+        advice = "If that changes the network or the task, name the file that trained it with --script"
+        return f"other code trained this run. {advice}"
 
     def _read_checkpoint(self) -> dict[str, Any]:
         path = self.run_dir / "checkpoint.pt"
@@ -207,8 +229,8 @@ class TrainedAgent(ABC):
     def _counts_states(self) -> bool: ...
 
     @abstractmethod
-    def _make_counter(self) -> nn.Module | None:
-        """An empty counter as the flags describe it, or None if the user gave the run another."""
+    def _make_counter(self, state: dict[str, Any]) -> nn.Module | None:
+        """An empty counter that can take `state`, or None if the user gave the run another."""
 
 
 class AtariAgent(TrainedAgent):
@@ -280,7 +302,7 @@ class AtariAgent(TrainedAgent):
     def _counts_states(self) -> bool:
         return bool(self.config.get("density"))
 
-    def _make_counter(self) -> nn.Module | None:
+    def _make_counter(self, state: dict[str, Any]) -> nn.Module | None:
         counter = self.script.cts.CTS(self.args.density_size, self.args.density_levels)
         return counter if repr(counter) == self.config["density"] else None
 
@@ -288,7 +310,7 @@ class AtariAgent(TrainedAgent):
 class GymAgent(TrainedAgent):
     """An agent of states_sql.py."""
 
-    STOCK_SCRIPT, COUNTER_FILE, SEEDS = runs.SCRIPTS[SMALL], "density.pt", 2**32
+    STOCK_SCRIPT, COUNTER_FILE, SEEDS = states_sql, "density.pt", 2**32
 
     @staticmethod
     def task_name(flags: Flags) -> str:
@@ -328,7 +350,8 @@ class GymAgent(TrainedAgent):
         modes = self.env.metadata.get("render_modes", [])
         require("rgb_array" in modes, f"--video: {self.task} has no rgb_array mode to draw itself in")
         self.env.close()
-        self.env = self._make_env(render_mode="rgb_array")
+        with errors_of(self.script), seeded(self.args.seed):
+            self.env = self._make_env(render_mode="rgb_array")
 
     def screen(self) -> np.ndarray:
         try:
@@ -342,8 +365,34 @@ class GymAgent(TrainedAgent):
     def _choose_device(self, cuda: bool) -> torch.device:
         return torch.device("cpu")  # as in training
 
+    @staticmethod
+    def task_code(script: ModuleType, env: gym.Env, args: Any) -> str | None:
+        """The checksum of a task's own source, if the script records one."""
+        return script.task_code(env, args) if hasattr(script, "task_code") else None
+
+    def _other_code(self) -> str:
+        if self.config.get("task_code") in (None, self.task_code(self.script, self.env, self.args)):
+            return super()._other_code()
+        return f"the source of {self.task} or of its wrappers has changed since this run. It plays on today's"
+
+    def _read_flags(self) -> Flags:
+        if "wrappers" in self.config["args"] or "wrappers" not in vars(self.script.Args()):
+            return super()._read_flags()
+        with errors_of(states_sql):
+            return super()._read_flags() | tasks.release_settings(self.task)
+
+    def _read_weights(self) -> dict[str, Tensor]:
+        weights = super()._read_weights()
+        if "white" in self.network.state_dict():  # a model that stored no brightest value divided by 255
+            return {"white": torch.tensor(255.0), **weights}
+        return weights
+
     def _make_env(self, **options: Any) -> gym.Env:
-        return self.script.make_env(self.args, **options)
+        env = self.script.make_env(self.args, **options)
+        tasks.freeze_statistics(env, self.config.get("statistics", []))
+        if "statistics" not in self.config and env.has_wrapper_attr("obs_rms"):
+            print("warning: this run did not keep its task's running statistics. They start afresh", file=sys.stderr)
+        return env
 
     def _make_network(self, n_actions: int) -> Any:
         return self.script.QNetwork(self.args, self.env.observation_space, n_actions)
@@ -354,8 +403,10 @@ class GymAgent(TrainedAgent):
     def _counts_states(self) -> bool:
         return self.args.kappa > 0
 
-    def _make_counter(self) -> nn.Module | None:
+    def _make_counter(self, state: dict[str, Any]) -> nn.Module | None:
         space: Any = self.env.observation_space
         if self.config.get("density"):
             return None
-        return self.script.make_counter(self.args, space, torch.zeros(1, *space.shape))
+        hashed = "planes" in state and self.args.counter == "auto"  # which `auto` chose by the run's first states
+        args = replace(self.args, counter="hash") if hashed else self.args
+        return self.script.make_counter(args, space, torch.zeros(1, *space.shape))

@@ -1,8 +1,10 @@
 """The commands' own error, and the way from a script's to it."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 
@@ -12,6 +14,11 @@ class CommandError(ValueError):
 
 class NeedsUpgrade(CommandError):
     """A run of an earlier release, which `upgrade` must convert first."""
+
+    def __init__(self, run: object, within: Path | None = None) -> None:
+        """`within` is a folder of such runs, to convert all at once."""
+        command = f"python -m cleanrl_style.upgrade {shlex.quote(str(within or run))}"
+        super().__init__(f"{run} is a run of an earlier release. Convert it with: {command}")
 
 
 def require(holds: object, message: str) -> None:

@@ -52,7 +52,7 @@ def play_episodes(agent: agents.TrainedAgent, args: Args) -> pd.DataFrame:
             bar.update()
             yield
 
-    with bar, agent.env:
+    with bar, agent.env, agents.seeded(args.seed):
         for number in range(1, args.episodes + 1):
             bar.set_description(f"episode {number} of {args.episodes}", refresh=False)
             episode: list[Step] = []
@@ -61,7 +61,7 @@ def play_episodes(agent: agents.TrainedAgent, args: Args) -> pd.DataFrame:
                 write_video(screens(agent, steps), args.video, agent.steps_per_second())
             for _ in steps:
                 pass
-            row = {"episodic_return": sum(step.reward for step in episode), "episodic_length": len(episode)}
+            row = {"episodic_return": agent.episode_return(), "episodic_length": len(episode)}
             bias = value_errors(episode, agent.args.gamma, agent.trained_reward).mean()
             rows.append(row | {"cut": int(not episode[-1].terminated), "q_bias": bias})
     return pd.DataFrame(rows)

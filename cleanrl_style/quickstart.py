@@ -14,29 +14,27 @@ from cleanrl_style.errors import errors_of
 from cleanrl_style.playing import play, screens
 from cleanrl_style.presets import PRESETS
 from cleanrl_style.report import figures, tables
-from cleanrl_style.report.loading import LeftOut, Result, read_run
+from cleanrl_style.report.result import LeftOut, Result, read_run
 from cleanrl_style.report.study import Study
 from cleanrl_style.runs import SCRIPTS, baselines
 from cleanrl_style.video import write_video
 
 LAST_GAMES = 15
+Baseline = tuple[float, float] | None  # the scores of random play and of a human
 
 
-def verdict(result: Result) -> str:
+def verdict(result: Result, baseline: Baseline) -> str:
     returns = result.games["episodic_return"][-LAST_GAMES:]
-    text = f"The agent's last {len(returns)} game(s) averaged {returns.mean():.1f}."
-    if result.game not in baselines():
-        return text
-    random, human = baselines()[result.game]
-    return f"{text} Random play gets {random:g}, and a human {human:g}."
+    text = f"The agent's last {len(returns)} episode(s) averaged {returns.mean():.1f}."
+    return f"{text} Random play gets {baseline[0]:g}, and a human {baseline[1]:g}." if baseline else text
 
 
-def draw_curve(result: Result, path: Path) -> None:
+def draw_curve(result: Result, baseline: Baseline, path: Path) -> None:
     study = Study([result])
     figure = figures.learning_curves(study, tables.learning_curves(study), width=7)
-    if result.game in study.baselines:
+    if baseline:
         (ax,) = figure.axes
-        line = ax.axhline(study.baselines[result.game][0], color="grey", linestyle=":")
+        line = ax.axhline(baseline[0], color="grey", linestyle=":")
         ax.legend([line], ["random play"], frameon=False)
     figure.savefig(path, dpi=120)
 
@@ -62,9 +60,10 @@ def main() -> None:
         result = read_run(run_dir)
     except LeftOut:  # no episode ended
         return
+    baseline = None if agents.AtariAgent.cut_short(vars(args)) else baselines().get(result.game)  # of whole episodes
     if not curve.exists():
-        draw_curve(result, curve)
-    print(f"Its learning curve: {curve}\n{verdict(result)}")
+        draw_curve(result, baseline, curve)
+    print(f"Its learning curve: {curve}\n{verdict(result, baseline)}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,9 @@
-"""What the commands know about the scripts, their run directories and the published scores.
-
-This is the only module that imports a script. The others take from here what they need of one.
-"""
+"""What the commands know about the scripts, their run directories and the published scores."""
 
 import csv
 import hashlib
 import importlib.util
 import re
-import shlex
 import sys
 import zlib
 from importlib.resources import files
@@ -21,7 +17,6 @@ import states_sql
 import states_sql_atari
 from cleanrl_style.errors import CommandError, NeedsUpgrade, errors_of, require
 from cleanrl_style.files import checksum, read_json, read_tensors
-from cleanrl_style.presets import SMALL
 from rainbow_atari import NOT_SETTINGS as NOT_SETTINGS
 
 FORMAT_VERSION, OLDEST_FINISHED_FORMAT = 3, 2
@@ -64,26 +59,6 @@ def game_name(env_id: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", find_game(env_id)).lower()
 
 
-def is_atari(flags: dict[str, Any]) -> bool:
-    """Whether flags are those of an Atari script or its copy, and not of states_sql.py."""
-    return "max_episode_frames" in flags
-
-
-def task_name(flags: dict[str, Any]) -> str:
-    return game_name(str(flags["env_id"])) if is_atari(flags) else str(flags["env_id"])
-
-
-def stickiness(flags: dict[str, Any]) -> float:
-    """The chance that the Atari emulator repeats the last action."""
-    chance = flags.get("repeat_action_probability")
-    return 0.25 * has_sticky_actions(str(flags["env_id"])) if chance is None else chance
-
-
-def stock_script(config: dict[str, Any]) -> ModuleType:
-    """Our script for a run. A user's copy may name an algorithm of its own."""
-    return SCRIPTS.get(config["algorithm"]) or SCRIPTS["states_sql" if is_atari(config["args"]) else SMALL]
-
-
 def script_path(script: ModuleType) -> Path:
     return Path(str(script.__file__))
 
@@ -100,12 +75,10 @@ def run_code(config: dict[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, config["script_hashes"])))
 
 
-def same_code(config: dict[str, Any], script: ModuleType, args: Any) -> bool:
-    """Whether the script has the network and the task that the run ended with. Ours have those of every release."""
-    same = {code_hash(script)}
-    if script in SCRIPTS.values():
-        same |= {row["hash"] for row in read_table("released_code")}
-    return set(config["script_hashes"][-1:]) <= same
+def known_hashes(script: ModuleType) -> set[str]:
+    """The versions whose models this script plays as they were trained. For ours, that is every release."""
+    released = {row["hash"] for row in read_table("released_code")} if script in SCRIPTS.values() else set()
+    return released | {code_hash(script)}
 
 
 def read_config(run_dir: Path) -> dict[str, Any]:
@@ -118,16 +91,20 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     for key, kind in CONFIG_KEYS.items():
         require(isinstance(config.get(key), kind), f"{path} is damaged: it lacks a valid {key}")
     if version < (OLDEST_FINISHED_FORMAT if config["finished"] else FORMAT_VERSION):
-        command = f"python -m cleanrl_style.upgrade {shlex.quote(str(run_dir))}"
-        raise NeedsUpgrade(f"{run_dir} is a run of an earlier release. Convert it with: {command}")
+        raise NeedsUpgrade(run_dir)
     return config
 
 
+def check_kept(run_dir: Path, config: dict[str, Any], name: str) -> None:
+    """Check a file that a run wrote as it finished, if it recorded a checksum."""
+    if name in config.get("checksums", {}):
+        same = config["checksums"][name] == checksum(run_dir / name)
+        require(same, f"{run_dir / name} is not the file that this run wrote")
+
+
 def load_kept(run_dir: Path, config: dict[str, Any], name: str) -> Any:
-    """A file that a run wrote as it finished."""
     content = read_tensors(run_dir / name)
-    if config.get("checksums", {}).get(name) not in (None, checksum(run_dir / name)):
-        raise CommandError(f"{run_dir / name} is not the file that this run wrote")
+    check_kept(run_dir, config, name)
     return content
 
 

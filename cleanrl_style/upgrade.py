@@ -35,6 +35,7 @@ import tyro
 from tqdm import tqdm
 
 from cleanrl_style import runs
+from cleanrl_style.agents import stock_script
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import CommandError, NeedsUpgrade, errors_of, require
 from cleanrl_style.files import read_json, read_tensors, replacing, write_text
@@ -92,7 +93,7 @@ def as_flags(settings: dict[str, Any], defaults: Any) -> list[str]:
 
 def continuing_command(run_dir: Path, config: Config) -> str:
     settings = config["args"] | {"run_dir": str(run_dir), "mix_code": True}
-    return shlex.join(["python", config["script"], *as_flags(settings, runs.stock_script(config).Args())])
+    return shlex.join(["python", config["script"], *as_flags(settings, stock_script(config).Args())])
 
 
 # ---- The checkpoint ----

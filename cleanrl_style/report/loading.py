@@ -1,6 +1,5 @@
 """Read a folder of runs, and settle which of them may be pooled."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -29,8 +28,7 @@ def read_runs(runs_dir: Path, unfinished: bool, left_out: LeftOutRuns) -> list[R
         except LeftOut as error:
             left_out[error.reason].append(str(place))
         except NeedsUpgrade as error:
-            command = f"python -m cleanrl_style.upgrade {shlex.quote(str(runs_dir))}"
-            raise NeedsUpgrade(f"{place} is a run of an earlier release. Convert all such with: {command}") from error
+            raise NeedsUpgrade(place, within=runs_dir) from error
     return found
 
 

@@ -6,6 +6,7 @@ python -m cleanrl_style.sweep --slurm --partition gpu --gpus 1
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -17,11 +18,13 @@ from tqdm import tqdm
 
 from cleanrl_style.cli import run_command, split_flags
 from cleanrl_style.errors import CommandError, require
-from cleanrl_style.runs import THESIS_GAMES, load_script
+from cleanrl_style.runs import load_script
 from cleanrl_style.sweep import slurm
-from cleanrl_style.sweep.grid import choose_methods, plan
+from cleanrl_style.sweep.games import DEFAULT_GAMES
+from cleanrl_style.sweep.grid import plan
 from cleanrl_style.sweep.job import Job
 from cleanrl_style.sweep.local import run_here
+from cleanrl_style.sweep.methods import choose_methods
 from cleanrl_style.sweep.needs import at_once
 from cleanrl_style.sweep.slurm import Cluster
 
@@ -42,12 +45,14 @@ class Args:
     """the seeds"""
     vary: tyro.conf.UseAppendAction[list[tuple[str, ...]]] = field(default_factory=list)
     """script flags and the values to try, in every combination: kappa=0.01,0.1 shuffle-beta=false,true"""
+    tuned: bool = False
+    """for the methods of states_sql.py: the DQN settings that we tuned for each task, in cleanrl_style/tuned.py"""
     script: tyro.conf.UseAppendAction[list[tuple[Path, ...]]] = field(default_factory=list)
     """edited copies of the scripts, to run in their place"""
     original: bool = False
     """with --script: run the original beside its copies"""
     mix_code: bool = False
-    """keep and continue the runs that are there, though other code made them"""
+    """keep and continue the runs that are there, though other code or other defaults made them"""
     runs_dir: Path = Path("runs")
     """the runs go in GAME/METHOD/seed_N below this"""
     workers: int | None = None
@@ -72,30 +77,55 @@ def make_plan(args: Args, flags: Sequence[str], runs_dir: Path) -> list[Job]:
     require(args.script or not args.original, "--original needs --script")
     paths = dict.fromkeys(path.expanduser().absolute() for paths in args.script for path in paths)
     methods = choose_methods(names, [load_script(path) for path in paths], args.original)
-    games = games or list(THESIS_GAMES if methods[0].atari else ["CartPole-v1"])
+    games = games or list(DEFAULT_GAMES[methods[0].kind])
     if args.mix_code and any(method.takes("mix_code") for method in methods):
         flags = [*flags, "--mix-code"]
-    jobs = plan(games, methods, args.seeds, [entry for entries in args.vary for entry in entries], flags, runs_dir)
+    vary = [entry for entries in args.vary for entry in entries]
+    jobs = plan(games, methods, args.seeds, vary, flags, runs_dir, args.tuned)
     if args.slurm:
         slurm.check(args.cluster, jobs, runs_dir)
-    strangers = [f"{job.run_dir} ({job.mismatch()})" for job in jobs if job.mismatch()]
-    if strangers and not args.mix_code:
-        named = ", ".join(strangers[:10]) + (f" and {len(strangers) - 10} more" if strangers[10:] else "")
-        way_on = "To run them anew, choose another --runs-dir. To keep them, add --mix-code"
-        raise CommandError(f"{len(strangers)} run(s) were made by other code or settings: {named}. {way_on}")
+    if not args.mix_code:
+        refuse_strangers(jobs)
     return jobs
 
 
+def refuse_strangers(jobs: list[Job]) -> None:
+    """Name the runs that other code or settings made, the first three for each cause."""
+    strangers = defaultdict(list)
+    for job in jobs:
+        if job.mismatch:
+            strangers[job.mismatch].append(str(job.run_dir))
+    named = [
+        ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "") + f" ({cause})"
+        for cause, paths in strangers.items()
+    ]
+    way_on = "To run them anew, choose another --runs-dir. To keep them as they are, add --mix-code"
+    require(not named, f"some runs are not what this command would make: {'; '.join(named)}. {way_on}")
+
+
 def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
-    """Run the sweep, with `flags` for the scripts, and return the jobs that failed."""
+    """Run the sweep, with `flags` for the scripts, and return the jobs that failed or have lost files."""
     runs_dir = args.runs_dir.expanduser()
     planned = make_plan(args, flags, runs_dir)
     jobs = [job for job in planned if not job.finished()]
+    damaged = {job: damage for job in planned if job not in jobs and (damage := job.damage())}
     if args.dry_run:
         print(*jobs, sep="\n")
-    print(f"{len(planned)} run(s) in {runs_dir}: {len(planned) - len(jobs)} finished, {len(jobs)} to go.", flush=True)
-    if not jobs:
-        return []
+    counts = f"{len(planned) - len(jobs) - len(damaged)} finished, " + (f"{len(damaged)} damaged, " if damaged else "")
+    print(f"{len(planned)} run(s) in {runs_dir}: {counts}{len(jobs)} to go.", flush=True)
+    failed = run_jobs(jobs, args, runs_dir) if jobs else []
+    if jobs and not args.dry_run:
+        print(f"{len(planned) - len(failed) - len(damaged)} of {len(planned)} run(s) have finished.")
+    for job in failed:
+        lines = job.log.read_text(errors="replace").strip().splitlines() if job.log.is_file() else []
+        print(f"FAILED, see {job.log}: {lines[-1] if lines else 'the run never started'}")
+    for damage in damaged.values():
+        print(f"DAMAGED: {damage}. Restore it, or move the run's folder away to run it again")
+    return [*failed, *damaged]
+
+
+def run_jobs(jobs: list[Job], args: Args, runs_dir: Path) -> list[Job]:
+    """Say what the jobs need, run them unless this is a dry run, and return those that failed."""
     workers = min(args.workers or (SLURM_WORKERS if args.slurm else 1), len(jobs))
     sizes = [job.gigabytes for job in jobs]
     memory, disk = at_once(sizes, workers)
@@ -119,10 +149,6 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
                 failed.append(job)
             tqdm.write(f"{'FAILED' if job in failed else 'finished'}: {job.run_dir}")
             sys.stdout.flush()
-    print(f"{len(planned) - len(failed)} of {len(planned)} run(s) have finished.")
-    for job in failed:
-        lines = job.log.read_text(errors="replace").strip().splitlines() if job.log.is_file() else []
-        print(f"FAILED, see {job.log}: {lines[-1] if lines else 'the run never started'}")
     return failed
 
 

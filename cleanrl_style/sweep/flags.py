@@ -30,7 +30,7 @@ def group_flags(words: Sequence[str]) -> dict[str, list[str]]:
 def as_words(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [flag(name if value else f"no_{name}")]
-    return [flag(name), *map(str, value if isinstance(value, tuple) else [value])]
+    return [flag(name), *map(str, value if isinstance(value, tuple | list) else [value])]
 
 
 def varied_words(option: str, value: str, default: Any) -> list[str]:
@@ -42,15 +42,28 @@ def varied_words(option: str, value: str, default: Any) -> list[str]:
     return as_words(name, value if isinstance(default, str) else tuple(value.split()))
 
 
-def combinations(vary: Sequence[str], words: Sequence[str], args_class: type) -> Iterator[dict[str, list[str]]]:
+def split_values(text: str) -> list[str]:
+    """At the commas that lie outside any JSON object."""
+    values, depth = [""], 0
+    for piece in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.DOTALL):  # a string in quotes, or one character
+        depth += {"{": 1, "}": -1}.get(piece, 0)
+        if piece == "," and depth <= 0:
+            values.append("")
+        else:
+            values[-1] += piece
+    return [value.strip() for value in values]
+
+
+def combinations(vary: Sequence[str], words: Sequence[str], defaults: dict[str, Any]) -> Iterator[dict[str, list[str]]]:
     """The flags for each combination of values in `vary`, whose entries read kappa=0.1,1 or double=true,false."""
     flags, axes = group_flags(words), {}
     for entry in vary:
         option, _, text = (part.strip() for part in entry.partition("="))
-        name, values = field_of(option), [value.strip() for value in text.split(",")]
-        require(all(values), f"--vary {entry!r} must have the form FLAG=VALUE,VALUE")
+        name, values = field_of(option), split_values(text)
+        may_be_empty = defaults.get(name) == ()  # as --wrappers may
+        require(text and (all(values) or may_be_empty), f"--vary {entry!r} must have the form FLAG=VALUE,VALUE")
         require(name not in NOT_SETTINGS - SWEEP_FLAGS.keys(), f"--vary {option}: that does not change the experiment")
         require(name not in flags and name not in axes, f"--vary {option}: that flag is given twice")
-        axes[name] = [varied_words(option, value, getattr(args_class, name, None)) for value in values]
+        axes[name] = [varied_words(option, value, defaults.get(name)) for value in values]
     for combination in itertools.product(*axes.values()):
         yield flags | dict(zip(axes, combination))

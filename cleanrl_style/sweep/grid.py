@@ -1,100 +1,40 @@
-"""Turn games × methods × varied flags × seeds into runs, each with a command and a directory named by its settings."""
+"""Turn games × methods × varied flags × seeds into runs, each with a command and a directory."""
 
 import difflib
-import hashlib
+import functools
 import itertools
 import json
-import re
+import shlex
 import sys
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import tyro
 
-from cleanrl_style.errors import CommandError, errors_of, flag, require
-from cleanrl_style.presets import FIXED_FLAGS, METHODS, PRESETS, THESIS_METHODS, Methods
-from cleanrl_style.runs import (
-    NOT_SETTINGS,
-    SCRIPTS,
-    checked,
-    code_hash,
-    game_name,
-    has_sticky_actions,
-    is_atari,
-    script_path,
-)
+from cleanrl_style.errors import CommandError, flag, require
+from cleanrl_style.runs import NOT_SETTINGS, checked, code_hash, script_path
 from cleanrl_style.sweep.flags import SWEEP_FLAGS, as_words, combinations
+from cleanrl_style.sweep.folders import StoredRun, find_run, folder_name
+from cleanrl_style.sweep.games import Game, inspect_game
 from cleanrl_style.sweep.job import Job
-from cleanrl_style.sweep.needs import gigabytes
+from cleanrl_style.sweep.methods import Method
+from cleanrl_style.tuned import TUNED
+
+Words = dict[str, list[str]]  # each flag's words, by the field that it sets
 
 
-class Method(NamedTuple):
-    name: str
-    script: ModuleType
-    flags: dict[str, Any]  # those that define it
+class Variant(NamedTuple):
+    """The runs that differ only in their seed."""
 
-    def takes(self, name: str) -> bool:
-        return hasattr(self.script.Args, name) and name not in FIXED_FLAGS.get(self.name, ())
-
-    @property
-    def atari(self) -> bool:
-        return is_atari(vars(self.script.Args()))
-
-
-def choose_methods(
-    names: Sequence[str] | None, copies: Sequence[ModuleType] = (), original: bool = False
-) -> list[Method]:
-    """Edited copies stand in for the script that they were copied from, or with `original` run beside it."""
-    stems = [script_path(script).stem for script in copies if script not in SCRIPTS.values()]
-    require(len(set(stems)) == len(stems), "--script names two files of one name, so their runs would share a folder")
-    algorithms = {script.ALGORITHM for script in copies}
-    known: Methods = METHODS | {algorithm: (algorithm, {}) for algorithm in sorted(algorithms - SCRIPTS.keys())}
-    default = [name for name in known if known[name][0] in algorithms and name not in PRESETS] or list(THESIS_METHODS)
-    spellings = {re.sub(r"[\W_]", "", name.lower()): name for name in known}
-    chosen = []
-    for typed in default if names is None else names:
-        if (name := spellings.get(re.sub(r"[\W_]", "", typed.lower()))) is None:
-            raise CommandError(f"--methods {typed!r} is not one of {', '.join(known)}")
-        algorithm, flags = known[name]
-        scripts = [script for script in copies if algorithm == script.ALGORITHM]
-        if algorithm in SCRIPTS and (original or not scripts):
-            scripts.insert(0, SCRIPTS[algorithm])
-        chosen += [Method(name, script, flags) for script in scripts]
-    for script in copies:
-        unused = f"--script {script_path(script).name} is a copy of {script.ALGORITHM}, which none of --methods uses"
-        require(script in [method.script for method in chosen], unused)
-    require(len({method.atari for method in chosen}) == 1, "--methods mixes Atari's with those of states_sql.py")
-    return chosen
-
-
-def safe_name(name: str) -> str:
-    safe = re.sub(r"[^\w.,=+-]", "_", name)[:90]  # W&B allows a group 128 characters
-    return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-
-
-def folder_name(method: Method, args: Any) -> str:
-    """The method and every setting that differs from it, so that equal settings always find the same directory."""
-    standard = asdict(method.script.Args(**method.flags))
-    parts = [method.name] if method.script in SCRIPTS.values() else [method.name, script_path(method.script).stem]
-    for name, value in asdict(args).items():
-        if value != standard[name] and name not in NOT_SETTINGS | SWEEP_FLAGS.keys():
-            parts.append(f"{name}={'x'.join(map(str, value)) if isinstance(value, tuple) else value}")
-    return safe_name(",".join(parts))
-
-
-def game_folder(method: Method, game: str) -> str:
-    """This also checks that the game can be played."""
-    try:
-        if method.atari:
-            return game_name(game) + "_sticky" * has_sticky_actions(game)
-        with errors_of(method.script):
-            method.script.make_env(method.script.Args(env_id=game)).close()
-    except CommandError as error:
-        raise CommandError(str(error).replace("--env-id", "--games", 1)) from error
-    return safe_name(game.replace("MinAtar/", "MinAtar-"))
+    method: Method
+    env_id: str  # as typed
+    game: Game
+    given: Words  # the method's own flags, the tuned ones and the user's
+    args: Any  # as the script will have them
+    folder: str  # within the game's
 
 
 def check_flags(names: Collection[str], methods: list[Method]) -> None:
@@ -105,6 +45,65 @@ def check_flags(names: Collection[str], methods: list[Method]) -> None:
         require(name in usable, f"none of {', '.join(dict.fromkeys(m.name for m in methods))} takes {flag(name)}{hint}")
 
 
+def tuned_settings(env_id: str, method: Method) -> dict[str, Any]:
+    require(env_id in TUNED, f"--tuned has no settings for {env_id}. It has them for {', '.join(TUNED)}")
+    for name in TUNED[env_id]:
+        require(method.takes(name), f"--tuned sets {flag(name)}, which {script_path(method.script).name} does not take")
+    return TUNED[env_id]
+
+
+def flat(given: Words) -> tuple[str, ...]:
+    return tuple(itertools.chain(*given.values()))
+
+
+@functools.cache
+def parse(script: ModuleType, words: tuple[str, ...], name: str) -> Any:
+    return tyro.cli(script.Args, args=words, prog=f"{name}'s flags")
+
+
+def make_variant(env_id: str, method: Method, typed: Words, tuned: dict[str, Any]) -> Variant:
+    """This checks the flags, and that the game can be played with them."""
+    given = {name: as_words(name, value) for name, value in (tuned | method.flags).items()}
+    given |= {name: words for name, words in typed.items() if method.takes(name)}
+    args = replace(parse(method.script, flat(given), method.name), env_id=env_id)
+    try:
+        args = checked(method.script, args)
+        game = inspect_game(method, env_id, args)
+    except CommandError as error:
+        raise CommandError(str(error).replace("--env-id", "--games", 1)) from error
+    return Variant(method, env_id, game, given, args, folder_name(method, tuned, args))
+
+
+def mismatch(stored: StoredRun, variant: Variant, differences: Words) -> str:
+    """Why a run is not the one that the command would make now, if it is not."""
+    if differences:
+        return f"made with {shlex.join(flat(differences))}"
+    if stored.config["script_hashes"][-1:] != [code_hash(variant.method.script)]:
+        return "made by other code"
+    if stored.config.get("task_code") not in (None, variant.game.code):
+        return "made on other source code of the task or its wrappers"
+    return ""
+
+
+def make_job(variant: Variant, seed: int, runs_dir: Path) -> Job:
+    script = variant.method.script
+    flags = vars(variant.args) | {"seed": seed}
+    settings = json.loads(json.dumps({name: flags[name] for name in flags if name not in NOT_SETTINGS}, default=str))
+    run_dir, given, cause = runs_dir / variant.game.folder / variant.folder / f"seed_{seed}", variant.given, ""
+    if stored := find_run(run_dir, variant.method, settings, {*given, *SWEEP_FLAGS}):
+        differences = {name: as_words(name, value) for name, value in stored.differences(settings).items()}
+        run_dir, cause = stored.directory, mismatch(stored, variant, differences)
+        given = given | {name: differences[name] for name in differences if name not in SWEEP_FLAGS}  # it keeps its own
+    own_words = f"--env-id={variant.env_id}", "--seed", str(seed), f"--run-dir={run_dir}"
+    return Job(
+        command=(sys.executable, str(script_path(script)), *own_words, *flat(given)),
+        run_dir=run_dir,
+        group=f"{variant.game.folder}/{run_dir.parent.name}",
+        gigabytes=variant.game.gigabytes,
+        mismatch=cause,
+    )
+
+
 def plan(
     games: Sequence[str],
     methods: list[Method],
@@ -112,38 +111,21 @@ def plan(
     vary: Sequence[str],
     words: Sequence[str],
     runs_dir: Path,
+    tuned: bool = False,
 ) -> list[Job]:
     """Every distinct run, checked as its script would check it. All first seeds come before any second."""
-    folders = {game: game_folder(methods[0], game) for game in games}
-    distinct: dict[tuple, tuple] = {}
-    for method in methods:
-        for flags in combinations(vary, words, method.script.Args):
-            check_flags(flags, methods)
-            own = {name: as_words(name, value) for name, value in method.flags.items()}
-            own |= {name: flags[name] for name in flags if method.takes(name)}
-            script_words = list(itertools.chain(*own.values()))
-            args = checked(
-                method.script, tyro.cli(method.script.Args, args=script_words, prog=f"{method.name}'s flags")
-            )
-            names = folder_name(method, args)
-            size = gigabytes(method.script, args)
-            distinct.setdefault((method.script, repr(args)), (method.script, args, script_words, names, size))
-
+    variants: dict[tuple, Variant] = {}
+    for env_id, method in itertools.product(games, methods):
+        for typed in combinations(vary, words, vars(method.script.Args())):
+            check_flags(typed, methods)
+            variant = make_variant(env_id, method, typed, tuned_settings(env_id, method) if tuned else {})
+            variants.setdefault((method.script, repr(variant.args)), variant)
+    first = next(iter(variants.values()))
+    for seed in seeds:
+        checked(first.method.script, replace(first.args, seed=seed))  # a seed that suits one of them suits all
     jobs: dict[Path, Job] = {}
-    codes = {method.script: code_hash(method.script) for method in methods}
-    for seed, game, (script, args, script_words, names, size) in itertools.product(seeds, games, distinct.values()):
-        flags = asdict(checked(script, replace(args, env_id=game, seed=seed)))
-        group = f"{folders[game]}/{names}"
-        run_dir = runs_dir / group / f"seed_{seed}"
-        command = (
-            sys.executable,
-            str(script_path(script)),
-            f"--env-id={game}",
-            "--seed",
-            str(seed),
-            f"--run-dir={run_dir}",
-        )
-        settings = json.loads(json.dumps({n: v for n, v in flags.items() if n not in NOT_SETTINGS}, default=str))
-        stock = script in SCRIPTS.values()
-        jobs[run_dir] = Job((*command, *script_words), run_dir, group, size, settings, codes[script], stock)
+    for seed, variant in itertools.product(dict.fromkeys(seeds), variants.values()):
+        job = make_job(variant, seed, runs_dir)
+        if job.run_dir not in jobs or job.mismatch:
+            jobs[job.run_dir] = job
     return list(jobs.values())

@@ -1,25 +1,15 @@
-"""One run of a sweep, and whether what is in its directory is that run."""
+"""One run of a sweep, and the state of its directory."""
 
 import os
 import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from cleanrl_style.errors import CommandError, NeedsUpgrade, flag
-from cleanrl_style.runs import read_config
+from cleanrl_style.errors import CommandError, require
+from cleanrl_style.report.logs import read_episodes
+from cleanrl_style.runs import check_kept, read_config
 from cleanrl_style.sweep.needs import Gigabytes
-
-
-def stored_config(run_dir: Path) -> dict[str, Any]:
-    """Empty if the run has not begun, or is damaged: the script will say which."""
-    try:
-        return read_config(run_dir)
-    except NeedsUpgrade:
-        raise
-    except CommandError:
-        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +18,7 @@ class Job:
     run_dir: Path
     group: str  # the W&B group, which the runs that differ only in seed share
     gigabytes: Gigabytes
-    settings: dict[str, Any]  # as config.json will hold them
-    code: str  # the script's hash
-    stock: bool  # whether the script is one of ours
+    mismatch: str  # why the run that is in `run_dir` is not the one that was asked for, if it is not
 
     def __str__(self) -> str:
         return f"WANDB_RUN_GROUP={shlex.quote(self.group)} {shlex.join(self.command)}"
@@ -40,18 +28,22 @@ class Job:
         return self.run_dir / "log.txt"
 
     def finished(self) -> bool:
-        model = self.run_dir / "model.pt"
-        return stored_config(self.run_dir).get("finished", False) and model.exists() and model.stat().st_size > 0
+        try:
+            return read_config(self.run_dir)["finished"]
+        except CommandError:  # it has not begun, or is damaged: the script will say which
+            return False
 
-    def mismatch(self) -> str:
-        """Why the run that is there is not this job's, if it is not."""
-        config = stored_config(self.run_dir)
-        if not config:
-            return ""
-        changed = [flag(name) for name, value in self.settings.items() if config["args"].get(name, value) != value]
-        if changed:
-            return f"another {', '.join(changed)}"
-        return "other code" if config["script_hashes"][-1:] != [self.code] else ""
+    def damage(self) -> str:
+        """What a finished run has lost of its files, if anything."""
+        config = read_config(self.run_dir)
+        try:
+            for name in {"model.pt", "metrics.csv", *config.get("checksums", {})}:
+                require((self.run_dir / name).is_file(), f"{self.run_dir / name} is missing")
+                check_kept(self.run_dir, config, name)
+            read_episodes(self.run_dir / "episodes.csv", config, config["args"]["total_timesteps"])
+        except CommandError as error:
+            return str(error)
+        return ""
 
     def start(self, environment: dict[str, str]) -> subprocess.Popen:
         self.run_dir.mkdir(parents=True, exist_ok=True)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import torch
 
 import cts
-from cleanrl_style.runs import is_atari
 
-FRAME_BYTES, ROW_BYTES = 84 * 84, 130  # for each transition in replay
-TORCH_GIGABYTES = 0.6
+TRANSITION_BYTES = 2_300  # in Atari's compressed replay, for the one of the thesis's games that compresses worst
+PROCESS_BYTES = 0.45e9  # Python, torch and the task
+WEIGHT_COPIES = 5  # two networks, the gradients and Adam's two moments
 
 
 class Gigabytes(NamedTuple):
@@ -19,21 +20,34 @@ class Gigabytes(NamedTuple):
     finished_disk: float
 
 
-def gigabytes(script: ModuleType, args: Any) -> Gigabytes:
-    """What one run needs."""
-    if not is_atari(vars(args)):  # with MinAtar's largest states, of 1,000 numbers
-        return Gigabytes(TORCH_GIGABYTES + 8_000 * min(args.buffer_size, args.total_timesteps) / 1e9, 0.1, 0.1)
+def weight_bytes(network: torch.nn.Module) -> int:
+    return 4 * sum(parameter.numel() for parameter in network.parameters())
+
+
+def atari_run(script: ModuleType, args: Any) -> Gigabytes:
     with torch.device("meta"):
-        weights = 4 * sum(parameter.numel() for parameter in script.QNetwork(args, 18).parameters())
-    capacity = min(args.buffer_size, args.total_timesteps)
+        weights = weight_bytes(script.QNetwork(args, 18))
     table = cts.CTS.table_bytes(args.density_size, args.density_levels) if hasattr(args, "density_size") else 0
-    frames = capacity * FRAME_BYTES
-    checkpoint = 4 * weights + table + capacity * ROW_BYTES  # two networks and Adam's two moments
+    replay = min(args.buffer_size, args.total_timesteps) * TRANSITION_BYTES
+    checkpoint = (WEIGHT_COPIES - 1) * weights + table + replay
     return Gigabytes(
-        memory=(frames + checkpoint + weights) / 1e9 + TORCH_GIGABYTES,  # the last are the gradients
-        disk=(frames + 2 * checkpoint) / 1e9,  # a save briefly holds two
+        memory=(PROCESS_BYTES + WEIGHT_COPIES * weights + table + 2 * replay) / 1e9,  # a save copies replay
+        disk=2 * checkpoint / 1e9,  # a save briefly holds the old one too
         finished_disk=(weights + table / 10) / 1e9 + 0.001,  # the table is kept compressed
     )
+
+
+def gym_run(script: ModuleType, args: Any, env: gym.Env) -> Gigabytes:
+    space: Any = env.observation_space
+    with torch.device("meta"):
+        weights = weight_bytes(script.QNetwork(args, space, gym.spaces.flatdim(env.action_space)))
+    counter = script.make_counter(args, space, torch.zeros(1, *space.shape)).buffers() if args.kappa > 0 else []
+    table = sum(buffer.nbytes for buffer in counter)
+    state = 4 * gym.spaces.flatdim(space)  # as float32
+    replay = min(args.buffer_size, args.total_timesteps) * (2 * state + 16)
+    update = args.batch_size * state * 16 * 3  # the convolution's 16 channels, their ReLU and its gradient
+    files = (weights + table) / 1e9 + 0.001
+    return Gigabytes((PROCESS_BYTES + WEIGHT_COPIES * weights + table + replay + update) / 1e9, files, files)
 
 
 def at_once(runs: Sequence[Gigabytes], workers: int) -> tuple[float, float]:

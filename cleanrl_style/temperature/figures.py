@@ -40,14 +40,14 @@ def situations(states: np.ndarray, order: np.ndarray) -> list[int]:
     """The first SHOWN steps of `order` whose states are unlike each other.
 
     Neighbouring steps, and the openings of all episodes, differ in a few pixels. So two states count as one situation
-    if they are nearer than a quarter of all pairs are, or where that leaves too few, than a smaller share.
+    if they are nearer than a tenth of all pairs are, or where that leaves too few, than a smaller share.
     """
 
     def distance(one: int, other: int) -> float:
         return np.abs(states[one].astype(float) - states[other]).sum()
 
     usual = [distance(*pair) for pair in np.random.default_rng(0).integers(len(states), size=(1_000, 2))]
-    for least in *np.quantile(usual, [0.25, 0.1, 0.02]), 0:
+    for least in *np.quantile(usual, [0.1, 0.02]), 0:
         chosen: list[int] = []
         for step in order:
             if all(distance(step, other) > least for other in chosen):

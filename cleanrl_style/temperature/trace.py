@@ -10,7 +10,7 @@ from scipy import special
 from tqdm import tqdm
 
 import cts
-from cleanrl_style.agents import TrainedAgent
+from cleanrl_style.agents import TrainedAgent, seeded
 from cleanrl_style.playing import play
 
 
@@ -29,7 +29,7 @@ def trace(agent: TrainedAgent, length: int, epsilon: float, seed: int) -> Trace:
     counter, rng = agent.counter, np.random.default_rng(seed)
     endless = ((game, step) for game in itertools.count(1) for step in play(agent, epsilon, rng))
     rows, shown, values = [], [], []
-    with agent.env:
+    with agent.env, seeded(seed):
         for game, step in tqdm(itertools.islice(endless, length), total=length, unit="step", disable=None, leave=False):
             rows.append({"game": game, "action": step.action, "reward": step.reward, "life_lost": int(step.life_lost)})
             shown.append(agent.counted(step.obs))

@@ -1,9 +1,13 @@
-"""Folders of made-up runs, for the report's tests."""
+"""Folders of made-up runs, for the report's tests, and a task of the user's own."""
 
+import importlib
 import json
+import shutil
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from support import HEADER
 
@@ -14,6 +18,19 @@ from cleanrl_style.report.notes import study_notes
 from cleanrl_style.report.study import Study, View
 from cleanrl_style.report.tables import make_tables
 from cleanrl_style.runs import SCRIPTS
+
+
+@pytest.fixture
+def own_task(tmp_path, monkeypatch):
+    """The path of mine.py, a copy of own_task.py in the current directory."""
+    path, known = Path(shutil.copy(Path(__file__).with_name("own_task.py"), tmp_path / "mine.py")), set(gym.registry)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("mine")
+    yield path
+    del sys.modules["mine"]
+    for env_id in {"Corridor-v0", "Coin-v0", "Pictures-v0"} & (gym.registry.keys() - known):
+        del gym.registry[env_id]
 
 
 @pytest.fixture

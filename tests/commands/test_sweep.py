@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -13,22 +14,42 @@ from support import ROOT, config, contents, edited_copy, read_wandb_records, sto
 
 import rainbow_atari
 import sql_atari
+import states_sql
 import states_sql_atari
 from cleanrl_style.cli import split_flags
 from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import PRESETS, SMALL_METHODS, THESIS_METHODS
 from cleanrl_style.report.loading import load_results
 from cleanrl_style.report.methods import identify
-from cleanrl_style.runs import load_script
+from cleanrl_style.runs import load_script, read_table
 from cleanrl_style.sweep import __main__ as sweep
 from cleanrl_style.sweep import local
+from cleanrl_style.sweep.job import Job
+from cleanrl_style.tuned import TUNED
 
 TINY = shlex.join(tiny_flags(rainbow_atari))
+BRIEF = "--total-timesteps 300 --learning-starts 100"
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Run each job's command without starting another Python."""
+
+    def start(job, _environment):
+        script = load_script(Path(job.command[1]))
+        script.train(tyro.cli(script.Args, args=job.command[2:]))
+        return subprocess.Popen(["true"])
+
+    monkeypatch.setattr(Job, "start", start)
+
+
+def rewrite_config(run_dir, **changes):
+    (run_dir / "config.json").write_text(json.dumps(config(run_dir) | changes))
 
 
 def run(line):
@@ -60,7 +81,7 @@ def test_the_report_knows_each_method_by_its_name(game, names, capsys):
     for name, (_, script, args) in zip(
         names, dry_run(f"--games {game} --seeds 1 --methods {' '.join(names)}", capsys), strict=True
     ):
-        written = {"format_version": 2, "algorithm": script.ALGORITHM, "script": f"{script.__name__}.py"}
+        written = {"defaults_version": 2, "algorithm": script.ALGORITHM, "script": f"{script.__name__}.py"}
         written["args"] = json.loads(json.dumps(asdict(args)))
         assert identify(written)[0].label() == name
 
@@ -82,7 +103,10 @@ def test_varied_flags_are_combined_and_equal_runs_made_once(capsys):
 
 def test_text_stays_text_and_sticky_games_are_apart(capsys):
     name = "$(touch ran); it's"
-    runs = dry_run(f"--games pong ALE/Pong-v5 --seeds 1 --methods rainbow -- --exp-name {shlex.quote(name)}", capsys)
+    runs = dry_run(
+        f"--games pong ALE/Pong-v5 ale_py:ALE/Pong-v5 --seeds 1 --methods rainbow -- --exp-name {shlex.quote(name)}",
+        capsys,
+    )
     assert [(args.exp_name, args.run_dir) for *_, args in runs] == [
         (name, f"runs/{game}/rainbow/seed_1") for game in ("pong", "pong_sticky")
     ]
@@ -96,13 +120,17 @@ def test_text_stays_text_and_sticky_games_are_apart(capsys):
         ("--games ,", "--games"),
         ("--methods ppo", "--methods"),
         ("--methods dqn rainbow", "mixes"),
-        ("--methods dqn --games Pendulum-v1", "--games Pendulum-v1 has the actions"),
+        ("--methods dqn --games Pendulum-v1", "--games Pendulum-v1: this needs Discrete"),
         ("--methods dqn -- --kappa 1", "takes --kappa"),
+        ("--methods dqn --games Taxi-v4 --tuned", "--tuned has no settings for Taxi-v4.*CartPole-v1"),
+        ("--tuned", "--tuned has no settings"),
+        ("--methods dqn -- --env-kwargs '{\"slope\": 1}'", "slope"),
+        ("--methods dqn -- --wrappers pathlib:Path", "--wrappers"),
         ("--original", "needs --script"),
         ("--vary double=yes", "true or false"),
         ("--seeds -1", "--seed"),
         ("--workers 0", "--workers"),
-        ("--workers 600", "--workers 600 needs"),
+        (f"--games pong --workers 600 --seeds {' '.join(map(str, range(100)))}", "--workers 600 needs"),
         ("--methods states_sql -- --density-levels 200", "one run, .* needs"),
         ("--partition gpu", "need --slurm"),
         ("--vary kappa", "--vary"),
@@ -138,7 +166,7 @@ def test_a_second_sweep_skips_resumes_and_lists_failures(capsys, monkeypatch):
     (failed,) = run(line)
     output = capsys.readouterr().out
     assert failed.run_dir == Path(damaged.run_dir) and "1 finished, 2 to go" in output
-    assert f"FAILED, see {failed.log}: error: {failed.run_dir}/checkpoint.pt is missing or damaged" in output
+    assert f"FAILED, see {failed.log}: error: {failed.run_dir}/checkpoint.pt is damaged" in output
     assert not Path(done.run_dir, "log.txt").exists() and config(Path(stopped.run_dir))["finished"]
     assert "from step 0" not in Path(stopped.run_dir, "log.txt").read_text()
     records = [
@@ -161,9 +189,9 @@ def test_an_edited_copy_runs_with_its_own_flag_and_cts_and_another_edit_is_notic
     before, source = contents(log.parent), path.read_text()
     path.write_text(source, newline="\r\n")
     assert run(f"{own} {flags}") == []
-    for old, new, cause in ("nn.ReLU()", "nn.ELU()", "other code"), ("Share = 0.99", "Share = 0.9", "another --gamma"):
+    for old, new, cause in ("nn.ReLU()", "nn.ELU()", "other code"), ("Share = 0.99", "Share = 0.9", "--gamma 0.99"):
         path.write_text(source.replace(old, new))
-        with pytest.raises(CommandError, match=rf"seed_1 \({cause}\).*--runs-dir.*--mix-code"):
+        with pytest.raises(CommandError, match=rf"seed_1 \(made \w+ {cause}\).*--runs-dir.*--mix-code"):
             run(f"{own} {flags}")
         assert run(f"{own} --mix-code {flags}") == []
     assert contents(log.parent) == before
@@ -179,12 +207,119 @@ def test_several_copies_run_beside_the_original(scripts, capsys):
     assert [group.split("/")[1] for group, *_ in runs] == ["sql_linear", "sql_linear,a", "sql_linear,b"]
 
 
-def test_other_tasks_run_and_are_reported():
-    line = "--methods dqn_linear_beta --seeds 1 -- --total-timesteps 300 --learning-starts 100"
+def test_other_tasks_run_and_are_reported(in_process):
+    line = f"--methods dqn_linear_beta --seeds 1 -- {BRIEF}"
     assert run(line) == run(line) == []
     (result,), _ = load_results(Path("runs"))
     assert result.directory == Path("runs/CartPole-v1/dqn_linear_beta,total_timesteps=300,learning_starts=100/seed_1")
     assert result.method.base == "dqn_linear_beta" and result.score > 0
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake8x8-v1"])
+def test_every_method_takes_the_tuned_settings_and_a_flag_overrides_them(env_id, capsys):
+    runs = dry_run(f"--games {env_id} --seeds 1 --tuned --methods {' '.join(SMALL_METHODS)} -- --gamma 0.5", capsys)
+    for (name, (_, own)), (group, _, args) in zip(SMALL_METHODS.items(), runs, strict=True):
+        assert (TUNED[env_id] | own | {"gamma": 0.5}).items() <= asdict(args).items()
+        assert group == f"WANDB_RUN_GROUP={env_id}/{name},tuned,gamma=0.5"
+
+
+def test_a_tasks_options_and_wrappers_can_be_varied_and_each_gets_its_own_runs(own_task, in_process):
+    options = '{"prize": 100, "shape": [2]}, {"shape":[2],"prize":100}, {}'
+    line = f"--games mine:Corridor-v0 --methods dqn --seeds 1 --vary 'env-kwargs={options}' wrappers=,mine:Tax"
+    assert run(f"{line} -- {BRIEF}") == []
+    made = [config(path.parent)["args"] for path in Path("runs").rglob("config.json")]
+    found = sorted((json.loads(args["env_kwargs"]).get("prize", 1), args["wrappers"]) for args in made)
+    assert found == [(1, []), (1, ["mine:Tax"]), (100, []), (100, ["mine:Tax"])]
+
+
+def test_a_game_is_checked_with_its_wrappers(capsys):
+    flags = "--wrappers gymnasium.wrappers:FlattenObservation --env-kwargs '{\"natural\": true}'"
+    ((*_, args),) = dry_run(f"--games Blackjack-v1 --methods dqn --seeds 1 -- {flags}", capsys)
+    assert args.wrappers == ("gymnasium.wrappers:FlattenObservation",) and json.loads(args.env_kwargs)["natural"]
+
+
+def test_a_change_to_the_tasks_source_is_noticed(own_task, in_process):
+    line = f"--games mine:Corridor-v0 --methods dqn -- {BRIEF}"
+    assert run(f"--seeds 1 {line}") == run(f"--seeds 1 {line}") == []
+    own_task.write_text(own_task.read_text().replace("prize=1.0", "prize=100.0"))
+    with pytest.raises(CommandError, match=r"seed_1 \(made on other source code of the task"):
+        run(f"--seeds 1 2 {line}")
+    assert not list(Path("runs").rglob("seed_2"))
+
+
+def test_mix_code_starts_an_unfinished_run_of_another_task_again(in_process):
+    line = f"--methods dqn --seeds 1 -- {BRIEF}"
+    run(line)
+    (run_dir,) = Path("runs").rglob("seed_1")
+    rewrite_config(run_dir, finished=False, script_hashes=["another"])
+    with pytest.raises(CommandError, match=r"other code.*--mix-code"):
+        run(line)
+    assert run(f"--mix-code {line}") == [] and config(run_dir)["finished"]
+    assert "another" not in config(run_dir)["script_hashes"]
+
+
+@pytest.mark.parametrize("name", ["episodes.csv", "metrics.csv", "model.pt", "density.pt"])
+def test_a_finished_run_that_has_lost_a_file_is_named_and_the_others_go_on(name, in_process, capsys):
+    line = f"--methods dqn_states -- {BRIEF}"
+    run(f"--seeds 1 {line}")
+    (path,) = Path("runs").rglob(name)
+    if name != "metrics.csv":  # which may be thinned
+        path.write_bytes(path.read_bytes()[:-40])
+        assert len(run(f"--seeds 1 {line}")) == 1 and f"DAMAGED: {path}" in capsys.readouterr().out
+    path.unlink()
+    (damaged,) = run(f"--seeds 1 2 {line}")
+    output = capsys.readouterr().out
+    assert f"DAMAGED: {path} is missing" in output and "0 finished, 1 damaged, 1 to go" in output
+    assert damaged.run_dir == path.parent and "1 of 2 run(s) have finished" in output
+
+
+def as_released(run_dir, script, folder, **changes):
+    """Make a run look as a release left it, in the folder that its sweep gave it."""
+    digest = next(row["hash"] for row in read_table("released_code") if row["script"] == f"{script.__name__}.py")
+    rewrite_config(run_dir, script_hashes=[digest], defaults_version=1, **changes)
+    return Path(shutil.move(run_dir, f"runs/{folder}/seed_1"))
+
+
+def test_a_run_of_earlier_defaults_is_found_in_any_folder_and_continued_with_them(in_process, capsys):
+    args = tyro.cli(rainbow_atari.Args, args=shlex.split(f"{TINY} --env-id pong --adam-eps 0.5 --no-fire --run-dir a"))
+    stop_at(rainbow_atari, args, 5)
+    old_defaults = {"adam_eps": 0.5, "fire": False}
+    run_dir = as_released(Path("a"), rainbow_atari, "pong/rainbow,of-old", old_defaults=old_defaults)
+    line = f"--games pong --methods rainbow --seeds 1 -- {TINY}"
+    with pytest.raises(CommandError, match=r"of-old/seed_1 \(made with --adam-eps 0.5 --no-fire\).*--mix-code"):
+        run(line)
+    assert run(f"--mix-code {line}") == run(f"--mix-code {line} --adam-eps 0.5 --no-fire") == []
+    assert list(Path("runs").rglob("seed_1")) == [run_dir] and config(run_dir)["finished"]
+    assert old_defaults.items() <= config(run_dir)["args"].items()
+    capsys.readouterr()
+    run(f"--dry-run {line} --adam-eps 1e-8")  # which asks for another experiment
+    assert "0 finished, 1 to go" in capsys.readouterr().out
+
+
+def test_a_finished_run_of_the_release_is_found_by_the_flags_that_give_its_defaults(in_process):
+    line = f"--methods dqn --seeds 1 -- {BRIEF} --learning-rate 5e-4 --no-anneal-lr"
+    run(line)
+    (run_dir,) = Path("runs").rglob("seed_1")
+    flags = {name: x for name, x in config(run_dir)["args"].items() if name not in ("wrappers", "env_kwargs")}
+    run_dir = as_released(run_dir, states_sql, "CartPole-v1/dqn,of-old", format_version=2, args=flags)
+    before = contents(run_dir)
+    assert run(f"--mix-code {line}") == []
+    assert list(Path("runs").rglob("seed_1")) == [run_dir] and contents(run_dir) == before
+
+
+@pytest.mark.parametrize("changes", [{"format_version": 1}, {"format_version": 2, "finished": False}])
+def test_a_run_of_an_earlier_format_gets_the_command_that_upgrades_the_whole_sweep(changes):
+    run_dir = Path(shutil.copytree(ROOT / "trained/breakout", "my runs/breakout/states_sql,of-old/seed_1"))
+    rewrite_config(run_dir, **changes)
+    with pytest.raises(CommandError, match=r"^.*of-old/seed_1 .*: python -m cleanrl_style\.upgrade 'my runs'$"):
+        run("--games breakout --runs-dir 'my runs' --mix-code")
+
+
+def test_the_memory_of_a_run_follows_the_size_of_its_states(own_task, capsys):
+    flags = "--env-kwargs '{\"shape\": [64, 64, 1]}' --total-timesteps 100000 --buffer-size 100000"
+    run(f"--dry-run --games mine:Corridor-v0 --methods dqn_states --seeds 1 -- {flags}")
+    needed = float(capsys.readouterr().out.split("A run needs up to ")[1].split()[0])
+    assert 2 * 4 * 64 * 64 * 100_000 / 1e9 + 0.3 < needed < 1.2 * 3.8  # its replay and torch, and its measured peak
 
 
 def test_a_constant_reaches_only_the_small_methods_that_have_it(capsys):
@@ -207,7 +342,7 @@ def test_stopping_a_sweep_stops_its_runs(tmp_path):
             time.sleep(0.1)
         process.terminate()
     (log,) = tmp_path.rglob("log.txt")
-    assert process.returncode == 130 and "Stopped." in log.read_text()
+    assert process.returncode == 130 and "To continue from step" in log.read_text()
 
 
 def test_workers_share_threads_and_gpus(monkeypatch):

@@ -18,7 +18,8 @@ import tyro
 from cleanrl_style.errors import CommandError
 from cleanrl_style.sweep import __main__ as sweep
 from cleanrl_style.sweep import slurm
-from cleanrl_style.sweep.grid import choose_methods, plan
+from cleanrl_style.sweep.grid import plan
+from cleanrl_style.sweep.methods import choose_methods
 
 
 @pytest.fixture

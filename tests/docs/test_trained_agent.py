@@ -1,15 +1,14 @@
-"""The agent that comes with the repository, and that `make play` shows."""
+"""The agent that comes with the repository, and the recipes of docs/trained-agents.md, which load it."""
 
+import re
 import shutil
 
-import numpy as np
 import pytest
 from support import ROOT, config, rows
 
+from cleanrl_style import agents
 from cleanrl_style.evaluate import Args, evaluate
-from cleanrl_style.playing import Player
 from cleanrl_style.presets import PRESETS
-from cleanrl_style.temperature.trace import load_counter
 
 AGENT, RECORD = ROOT / "trained/breakout", ROOT / "results/quick/test/seed_1"
 
@@ -28,9 +27,20 @@ def test_todays_code_plays_it_well_and_without_a_warning(tmp_path, capsys):
 
 
 def test_its_counter_has_counted_every_update_and_knows_the_first_frame():
-    player = Player(AGENT, cuda=False)
-    counter, args = load_counter(player), player.args
+    agent = agents.load(AGENT, cuda=False)
+    counter, args = agent.counter, agent.args
     updates = (args.total_timesteps - args.learning_starts) // args.train_frequency
     assert counter.frames_seen == updates * args.batch_size
-    frame = next(player.play(0, np.random.default_rng(0))).obs[-1:]
-    assert counter.pseudo_count(player.tensor(frame)) > 1 > counter.pseudo_count(player.tensor(255 - frame))
+    obs, _ = agent.env.reset(seed=0)
+    assert agent.beta(obs) > args.kappa > agent.beta(255 - obs)
+
+
+def test_the_recipes_play_it_and_agree(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    recipes = re.findall(r"```python\n(.*?)```", (ROOT / "docs/trained-agents.md").read_text("utf-8"), re.DOTALL)
+    loaded, by_hand = {}, {}
+    for recipe, names in zip(recipes, (loaded, by_hand), strict=True):
+        exec(recipe, names)
+    agent = loaded["agent"]
+    assert agent.env.get_wrapper_attr("episode_returns") >= 1  # a brick, in a hundred steps
+    assert agent.q(agent.env.reset(seed=0)[0]).tolist() == pytest.approx(by_hand["q"][0].tolist(), abs=1e-5)

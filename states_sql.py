@@ -131,7 +131,6 @@ def train(args: Args, counter: Any = None) -> Path:
                     counter.update(batch["obs"])  # ...and count s, whose value this step updates
                 if args.shuffle_beta:
                     beta[live] = beta[live][torch.randperm(int(live.sum()))]
-
                 next_q = target(batch["next_obs"])
                 td_target = batch["reward"] + args.gamma * live * mellowmax(next_q, beta)
                 q = online(batch["obs"]).gather(1, batch["action"][:, None]).squeeze(1)
@@ -392,7 +391,8 @@ class Run:
             if model is not None:
                 torch.save(model.state_dict(), self.dir / name)
                 self.config.setdefault("checksums", {})[name] = zlib.crc32((self.dir / name).read_bytes())
-        self.config["statistics"] = [vars(layer.obs_rms) for layer in layers(self.env) if hasattr(layer, "obs_rms")]
+        running = [vars(layer).get(name) for layer in layers(self.env) for name in ("obs_rms", "return_rms")]
+        self.config["statistics"] = [vars(statistics) for statistics in running if statistics]  # of Normalize wrappers
         self.config["step_weighted_return"] = sum(step * score for step, score in self.returns.items())
         self._save_config(finished=True, games=len(self.returns), total_return=sum(self.returns.values()))
 

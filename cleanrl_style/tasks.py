@@ -41,8 +41,9 @@ def release_settings(env_id: str) -> dict[str, Any]:
 
 
 def freeze_statistics(env: gym.Env, statistics: list[dict[str, Any]]) -> None:
-    """Give each NormalizeObservation the `statistics` that a config holds for it, and stop it from changing them."""
-    normalisers = [layer for layer in states_sql.layers(env) if hasattr(layer, "obs_rms")]
-    for layer, stored in zip(normalisers, statistics):
-        vars(layer.obs_rms).update({name: np.array(value) for name, value in stored.items()})
+    """Give each normalising wrapper the `statistics` that a config holds for it, and stop it from changing them."""
+    names = "obs_rms", "return_rms"
+    running = [(layer, vars(layer)[name]) for layer in states_sql.layers(env) for name in names if name in vars(layer)]
+    for (layer, moments), stored in zip(running, statistics):
+        vars(moments).update({name: np.array(value) for name, value in stored.items()})
         layer.update_running_mean = False

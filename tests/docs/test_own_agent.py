@@ -1,24 +1,114 @@
 """These tests run the code on the page docs/own-agent.md."""
 
 import re
+import shlex
+import sys
+from dataclasses import asdict
+from textwrap import indent
 from types import ModuleType
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
-from support import ROOT
+import tyro
+from gymnasium.spaces import Dict, Discrete, MultiBinary
+from support import ROOT, rows, same_weights, small, weights
 
 import cts
 import states_sql
-import states_sql_atari
 
-CODE = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-agent.md").read_text("utf-8"), re.DOTALL))
+PAGE = (ROOT / "docs/own-agent.md").read_text("utf-8")
+RECIPES, SOFT_VALUE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+WARM_START, EVALUATION = RECIPES.split("\n\n")
+MASKS = dict(re.findall(r"^\| `(.*)` \| `(.*)` \|$", PAGE, re.MULTILINE))
 
 
 @pytest.fixture
 def page():
     module = ModuleType("page")
-    exec(CODE, vars(module))
+    exec(SOFT_VALUE, vars(module))
     return module
+
+
+@pytest.fixture
+def edited(monkeypatch):
+    """Makes a copy of states_sql.py with some replacements."""
+
+    def edit(replacements):
+        code = states_sql.SOURCES[0].read_text("utf-8")
+        for old, new in replacements.items():
+            assert code.count(old) == 1
+            code = code.replace(old, new)
+        monkeypatch.setitem(sys.modules, "edited", script := ModuleType("edited"))
+        exec(code, vars(script))
+        return script
+
+    return edit
+
+
+def test_the_commands_for_other_peoples_tasks_train(tmp_path):
+    commands = [shlex.split(flags, comments=True) for flags in re.findall(r"^states-sql (.*)", PAGE, re.MULTILINE)]
+    own, *others = (tyro.cli(states_sql.Args, args=words) for words in commands)
+    assert states_sql.checked(own).env_kwargs == '{"size": 8}' and len(others) == 2
+    for number, args in enumerate(others):
+        run_dir = states_sql.train(small(tmp_path / str(number), env_id=args.env_id, wrappers=args.wrappers))
+        assert rows(run_dir / "episodes.csv")
+
+
+class Masked(gym.Env):
+    """Two steps. In the second, action 0 pays 1 and action 1 pays 2. No other is allowed, nor any at the end."""
+
+    action_space = Discrete(4)
+    observation_space = Dict({"observation": Discrete(3), "action_mask": MultiBinary(4)})
+    MASKS = np.int8([[0, 0, 1, 1], [1, 1, 0, 0], [0, 0, 0, 0]])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return {"observation": 0, "action_mask": self.MASKS[0]}, {}
+
+    def step(self, action):
+        assert self.MASKS[self.time, action]
+        self.time += 1
+        reward = action + 1 if self.time == 2 else 0
+        return {"observation": self.time, "action_mask": self.MASKS[self.time]}, reward, self.time == 2, False, {}
+
+
+gym.register("Masked-v0", Masked, disable_env_checker=True)
+
+
+def test_with_masks_only_allowed_actions_are_taken_and_averaged(edited, tmp_path):
+    script = edited(MASKS)
+    assert script.mellowmax(torch.tensor([[1, 2, -torch.inf, -torch.inf]]), torch.tensor([1e-7])) == pytest.approx(1.5)
+    quick = {"total_timesteps": 700, "train_frequency": 1, "target_network_frequency": 50, "learning_rate": 1e-2}
+    args = script.Args(**asdict(small(tmp_path, env_id="Masked-v0", kappa=0, gamma=1, end_e=0.9, **quick)))
+    env = script.make_env(args)
+    network = script.QNetwork(args, env.observation_space, 4)
+    network.load_state_dict(weights(script.train(args)))
+    q = network(torch.tensor(env.reset()[0][None]))
+    torch.testing.assert_close(q, torch.tensor([[-torch.inf, -torch.inf, 1.5, 1.5]]), atol=0.02, rtol=0)
+    assert all(np.isfinite(list(row.values())).all() for row in rows(tmp_path / "metrics.csv"))
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "LunarLander-v3"])
+def test_evaluating_during_training_logs_returns_and_changes_nothing(env_id, edited, tmp_path):
+    end = "        run.finish("
+    script = edited({end: indent(EVALUATION.replace("5_000", "100"), " " * 12) + end})
+    args = small(tmp_path / "plain", env_id=env_id, wrappers=("gymnasium.wrappers:NormalizeObservation",))
+    run_dir = script.train(script.Args(**asdict(args) | {"run_dir": tmp_path / "evaluated"}))
+    assert [row["global_step"] for row in rows(run_dir / "metrics.csv") if row.get("eval/return")] == [100, 200, 300]
+    assert same_weights(run_dir, states_sql.train(args))
+
+
+def test_a_run_starts_from_a_trained_model_and_its_counts(edited, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, start = states_sql.train(small("runs/first")), "        target = copy"
+    script = edited({start: f"{indent(WARM_START, ' ' * 8)}\n{start}"})
+    second = script.train(script.Args(**asdict(small("runs/second", seed=2, learning_rate=1e-9))))
+    torch.testing.assert_close(weights(second), weights(first))
+    counted = [sum(torch.load(run / "density.pt")["_extra_state"].values()) for run in (first, second)]
+    assert counted == [50 * 8, 100 * 8]
 
 
 @pytest.mark.parametrize("counter", ["hash", "CTS"])
@@ -41,14 +131,3 @@ def test_the_query_comes_before_the_update(page):
     obs = torch.zeros(4, 1)
     _, beta = page.soft_value(torch.randn(4, 2), obs, obs, states_sql.HashCounter(obs, 16))
     assert beta.tolist() == pytest.approx([1e-7] * 4)
-
-
-def test_the_temperature_is_what_the_scripts_log(page):
-    q, beta = torch.randn(9, 4), torch.rand(9) * 5
-    for logged in states_sql_atari.temperature_metrics(q, beta), states_sql.metrics(torch.ones(()), q, q, beta):
-        expected = logged["temperature/beta_p50"].item(), logged["temperature/entropy"].item()
-        assert page.temperature(q, beta) == pytest.approx(expected)
-
-
-def test_the_typical_count_grows_with_the_updates(page):
-    assert 0 < page.typical_count("Breakout", steps=20, batches=1) < page.typical_count("Breakout", 20, 8) <= 8 * 32

@@ -16,6 +16,7 @@ from support import config, contents, python, rows, same_weights, small, spy
 from torch import nn
 
 import states_sql
+import states_sql_atari
 from cleanrl_style.presets import SMALL_METHODS, small_method
 from cleanrl_style.report.loading import read_run
 from states_sql import Args, RunError, train
@@ -168,6 +169,13 @@ def test_a_metric_of_your_own_gets_a_column(tmp_path, monkeypatch):
     logged = rows(train(small(tmp_path / "mine")) / "metrics.csv")
     assert logged == [*plain[:-1], {"global_step": 300, "a,β": 7}, plain[-1]]
     assert read_run(tmp_path / "mine").metrics["a,β"].max() == 7
+
+
+def test_the_temperature_is_logged_as_on_atari(tmp_path, monkeypatch):
+    seen = spy(monkeypatch, states_sql.Run, "log_update", lambda *arguments: arguments[-2:])
+    logged = rows(train(small(tmp_path, kappa=0.3)) / "metrics.csv")[-1]
+    expected = {name: value.item() for name, value in states_sql_atari.temperature_metrics(*seen[-1]).items()}
+    assert {name: logged[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_config_holds_the_totals_of_the_episodes(tmp_path):

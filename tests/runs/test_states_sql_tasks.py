@@ -163,6 +163,15 @@ def test_the_statistics_of_training_are_stored_and_frozen(tmp_path):
     assert [env.reset()[0].item() for _ in range(9)] == pytest.approx([expected] * 9, rel=1e-5)
 
 
+def test_the_scale_of_rewards_is_stored_and_frozen(tmp_path):
+    args = small(tmp_path, wrappers=("gymnasium.wrappers:NormalizeReward",))
+    (stored,) = config(train(args))["statistics"]
+    env = make_env(args)
+    tasks.freeze_statistics(env, [stored])
+    env.reset(seed=0)
+    assert [env.step(0)[1] for _ in range(3)] == pytest.approx([stored["var"] ** -0.5] * 3)
+
+
 @pytest.mark.parametrize(
     "space, part",
     [(Space(), "space"), (Sequence(Discrete(2)), "space"), (Dict(a=Discrete(2), b=Tuple([Discrete(2), Space()])), "b")],

@@ -23,11 +23,9 @@ GAIN_SCALE = 0.1  # c in c·PG/√t
 class MaskedConv(nn.Conv2d):
     """Shows each pixel only those before it in reading order: the rows above, and its own row to the left."""
 
-    mask: Tensor
-
     def __init__(self) -> None:
         super().__init__(1, CHANNELS, KERNEL, padding=KERNEL // 2)
-        self.register_buffer("mask", torch.arange(KERNEL**2).view(KERNEL, KERNEL) < KERNEL**2 // 2, persistent=False)
+        self.mask = nn.Buffer(torch.arange(KERNEL**2).view(KERNEL, KERNEL) < KERNEL**2 // 2, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x, self.weight * self.mask, self.bias, padding=self.padding)
@@ -77,10 +75,6 @@ class PixelCNN(nn.Module):
     a gradient of its own, so a batch costs as much as its frames one by one.
     """
 
-    mean_square: Tensor  # [weights]: the running mean of the squared gradient
-    velocity: Tensor  # [weights]: the last step
-    frames_seen: Tensor
-
     def __init__(self, size: int = 42, levels: int = 8, momentum: float = 0.9) -> None:
         super().__init__()
         if size < 1 or not 2 <= levels <= 256:
@@ -90,12 +84,25 @@ class PixelCNN(nn.Module):
         self.size, self.levels, self.momentum = size, levels, momentum
         self.network = Network(levels).requires_grad_(False)  # `_step` takes its gradients with torch.func
         weights = parameters_to_vector(self.network.parameters())
-        self.register_buffer("mean_square", torch.ones_like(weights))
-        self.register_buffer("velocity", torch.zeros_like(weights))
-        self.register_buffer("frames_seen", torch.zeros((), dtype=torch.int64))
+        self.mean_square = nn.Buffer(torch.ones_like(weights))  # the running mean of the squared gradient
+        self.velocity = nn.Buffer(torch.zeros_like(weights))  # the last step
+        self.frames_seen = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
-    def extra_repr(self) -> str:
-        return f"size={self.size}, levels={self.levels}, momentum={self.momentum}"
+    def update(self, frames: Tensor) -> None:
+        """Learn from the frames in order, with one step on each."""
+        for symbols in self._symbols(frames):
+            step = self._step(symbols[None])
+            for name, weight in self.network.named_parameters():
+                weight.copy_(step.weights[name])
+            self.mean_square.copy_(step.mean_square)
+            self.velocity.copy_(step.velocity)
+            self.frames_seen.add_(1)
+
+    def pseudo_count(self, frames: Tensor) -> Tensor:
+        """n (5.1) from the gain c·max(PG, 0)/√t after t frames. The step size is constant, so PG would not decay."""
+        log_prob, gain = self._log_prob_and_gain(frames)
+        t = self.frames_seen.double()
+        return cts.count_from_gain(log_prob, GAIN_SCALE * gain.clamp(min=0) / t.clamp(min=1).sqrt(), limit=t)
 
     def log_prob(self, frames: Tensor) -> Tensor:
         """log ρ."""
@@ -103,21 +110,11 @@ class PixelCNN(nn.Module):
 
     def prediction_gain(self, frames: Tensor) -> Tensor:
         """PG = log ρ′ − log ρ (5.2), neither scaled nor clipped. A step can lower ρ, so PG can be negative."""
-        return self._query(frames)[1]
+        _, gain = self._log_prob_and_gain(frames)
+        return gain
 
-    def pseudo_count(self, frames: Tensor) -> Tensor:
-        """n (5.1) from the gain c·max(PG, 0)/√t after t frames. The step size is constant, so PG would not decay."""
-        log_prob, gain = self._query(frames)
-        t = self.frames_seen.double()
-        return cts.count_from_gain(log_prob, GAIN_SCALE * gain.clamp(min=0) / t.clamp(min=1).sqrt(), limit=t)
-
-    def update(self, frames: Tensor) -> None:
-        """Learn from the frames in order, with one step on each."""
-        for symbols in self._symbols(frames):
-            _, weights, self.mean_square, self.velocity = self._step(symbols[None])
-            for name, weight in self.network.named_parameters():
-                weight.copy_(weights[name])
-            self.frames_seen += 1
+    def extra_repr(self) -> str:
+        return f"size={self.size}, levels={self.levels}, momentum={self.momentum}"
 
     def _symbols(self, frames: Tensor) -> Tensor:
         return cts.quantise(frames, self.size, self.levels).to(self.frames_seen.device, torch.int64)
@@ -137,12 +134,11 @@ class PixelCNN(nn.Module):
         stepped = {name: weight + change.view_as(weight) for (name, weight), change in zip(weights.items(), changes)}
         return Step(log_prob, stepped, mean_square, velocity)
 
-    def _query(self, frames: Tensor) -> Tensor:
-        """[2, B]: log ρ and PG."""
+    def _log_prob_and_gain(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         batch = self._symbols(frames)
-        result = batch.new_empty((2, len(batch)), dtype=torch.float64)
+        before, after = batch.new_empty((2, len(batch)), dtype=torch.float64)
         for i, symbols in enumerate(batch[:, None]):
             trial = self._step(symbols)
-            result[0, i] = trial.log_prob
-            result[1, i] = self._log_prob(trial.weights, symbols)[0] - trial.log_prob
-        return result
+            before[i] = trial.log_prob
+            after[i] = self._log_prob(trial.weights, symbols)[0]
+        return before, after - before

@@ -8,6 +8,7 @@ At each step both models count the current state and the run's first state, and 
 
 import csv
 import hashlib
+import io
 import json
 import tempfile
 from collections import defaultdict
@@ -27,11 +28,12 @@ from tqdm import tqdm
 import cts
 from cleanrl_style import pixelcnn
 from cleanrl_style.cli import run_command
-from cleanrl_style.errors import CommandError
+from cleanrl_style.errors import CommandError, require
+from cleanrl_style.files import replacing, write_text
 from cleanrl_style.runs import SCRIPTS, find_game, has_sticky_actions, script_path
 
-MODELS = {"cts": ("CTS", "#0072B2"), "pixelcnn": ("PixelCNN", "#E69F00")}  # labels, and Okabe-Ito colours
-STATES = "current", "first"
+LABELS = {"cts": "CTS", "pixelcnn": "PixelCNN"}
+COLOURS = {"cts": "#0072B2", "pixelcnn": "#E69F00"}  # Okabe and Ito's
 RESULTS = "counts.csv", "summary.csv", "pseudo_counts.png"
 
 Row = dict[str, Any]
@@ -71,7 +73,7 @@ def run_study(args: Args) -> tuple[Tensor, Series]:
         if step == 0:
             first = frame
         for name, model in models.items():
-            for state, queried in zip(STATES, (frame, first)):
+            for state, queried in {"current": frame, "first": first}.items():
                 row = {"model": name, "state": state, "step": step, "game": game}
                 for query in "pseudo_count", "prediction_gain", "log_prob":
                     row[query] = getattr(model, query)(queried).item()
@@ -102,13 +104,15 @@ def draw(game: str, first: Tensor, series: Series) -> Figure:
     figure.suptitle(f"{game}, random policy")
     axes["frame"].imshow(first.numpy(), cmap="gray", vmin=0, vmax=255)
     axes["frame"].set(title="(a) the first state", xlabel="pixel column", ylabel="pixel row")
+    axes["cts"].set_title("(b) CTS's count of the current state")
+    axes["pixelcnn"].set_title("(c) PixelCNN's count of the current state")
     axes["first"].set_title("(d) both models' count of the first state")
-    for letter, (name, (label, colour)) in zip("bc", MODELS.items()):
-        axes[name].set_title(f"({letter}) {label}'s count of the current state")
-        for panel, state in (name, "current"), ("first", "first"):
-            axes[panel].plot(column(series[name, state], "pseudo_count"), color=colour, linewidth=0.7, label=label)
+    for model, label in LABELS.items():
+        style: dict[str, Any] = {"color": COLOURS[model], "linewidth": 0.7, "label": label}
+        axes[model].plot(column(series[model, "current"], "pseudo_count"), **style)
+        axes["first"].plot(column(series[model, "first"], "pseudo_count"), **style)
     steps = column(series["cts", "first"], "step")
-    for name in *MODELS, "first":
+    for name in "cts", "pixelcnn", "first":
         axes[name].plot(steps, "k:", linewidth=1, label="the limit: frames seen")
         axes[name].set(xlabel="step", ylabel="pseudo-count", yscale="symlog", ylim=(0, 2 * len(steps)))
         axes[name].grid(alpha=0.3)
@@ -117,13 +121,9 @@ def draw(game: str, first: Tensor, series: Series) -> Figure:
 
 
 def check_flags(args: Args) -> None:
-    rules = {
-        f"--steps must be from 3 to 2³¹ − 1, not {args.steps}": 3 <= args.steps < 2**31,
-        f"--seed must be from 0 to 2⁶³ − 1, not {args.seed}": 0 <= args.seed < 2**63,
-        f"--momentum must be at least 0 and below 1, not {args.momentum}": 0 <= args.momentum < 1,
-    }
-    if broken := [message for message, holds in rules.items() if not holds]:
-        raise CommandError(broken[0])
+    require(3 <= args.steps < 2**31, f"--steps must be from 3 to 2³¹ − 1, not {args.steps}")
+    require(0 <= args.seed < 2**63, f"--seed must be from 0 to 2⁶³ − 1, not {args.seed}")
+    require(0 <= args.momentum < 1, f"--momentum must be at least 0 and below 1, not {args.momentum}")
 
 
 def describe(args: Args) -> str:
@@ -144,14 +144,19 @@ def check_out_dir(out_dir: Path, config: str) -> None:
     except OSError as error:
         raise CommandError(f"--out-dir {out_dir} cannot be written: {error.strerror}") from error
     saved = out_dir / "config.json"
-    taken = saved.read_bytes() != config.encode() if saved.exists() else any((out_dir / n).exists() for n in RESULTS)
-    if taken:
-        raise CommandError(f"--out-dir {out_dir} holds results of other flags or code. Choose another, or delete them")
+    if saved.exists():
+        ours = saved.read_bytes() == config.encode()
+    else:
+        ours = not any((out_dir / name).exists() for name in RESULTS)
+    require(ours, f"--out-dir {out_dir} holds results of other flags or code. Choose another, or delete them")
 
 
 def write_csv(path: Path, rows: list[Row]) -> None:
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0])
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
 
 
 def main() -> None:
@@ -165,10 +170,11 @@ def main() -> None:
     summary = [summarise(rows) for rows in series.values()]
 
     check_out_dir(out_dir, config)  # another study may have finished there meanwhile
-    (out_dir / "config.json").write_text(config)
+    write_text(out_dir / "config.json", config)
     write_csv(out_dir / "counts.csv", [row for rows in series.values() for row in rows])
     write_csv(out_dir / "summary.csv", summary)
-    draw(find_game(args.env_id), first, series).savefig(out_dir / "pseudo_counts.png")
+    with replacing(out_dir / "pseudo_counts.png") as file:
+        draw(find_game(args.env_id), first, series).savefig(file, format="png")
     print(f"{'model':10}{'state':9}{'median count':>14}{'fluctuation':>13}{'at the limit':>14}")
     for row in summary:
         print("{model:10}{state:9}{median_count:14.4g}{fluctuation:13.4f}{share_at_limit:14.1%}".format(**row))

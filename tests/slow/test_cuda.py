@@ -41,8 +41,8 @@ def short_run(script, mode, run_dir, **changes):
 def train_watched(script, args, watch):
     """Train, and call watch(parts) just before the first step."""
     with pytest.MonkeyPatch.context() as patch:
-        steps = script.Run.steps
-        patch.setattr(script.Run, "steps", lambda run: (watch(run.parts), steps(run))[1])
+        resume = script.Run.resume
+        patch.setattr(script.Run, "resume", lambda run: (watch(run.parts), resume(run))[1])
         script.train(args)
 
 
@@ -123,8 +123,8 @@ def test_the_counts_are_the_cpus(mode, tmp_path):
 
 
 def killed_at(args, step):
-    steps = states_sql_atari.Run.steps
-    states_sql_atari.Run.steps = lambda run: (s if s < step else os.kill(os.getpid(), 9) for s in steps(run))
+    resume = states_sql_atari.Run.resume
+    states_sql_atari.Run.resume = lambda run: (s if s < step else os.kill(os.getpid(), 9) for s in resume(run))
     states_sql_atari.train(args)
 
 

@@ -24,12 +24,14 @@ def test_an_installed_copy_has_working_commands(source, tmp_path):
     for script in SCRIPTS:
         run(script.__name__.replace("_", "-"), *tiny_flags(script, run_dir=f"runs/{script.ALGORITHM}"))
         assert config(tmp_path / "runs" / script.ALGORITHM)["finished"]
-    run("states-sql", "--total-timesteps", "1100", "--run-dir", "runs/small")
+    run("states-sql", "--total-timesteps", "300", "--learning-starts", "100", "--run-dir", "runs/small")
     run("tabular-chainwalk", "--runs", "5", "--episodes", "20")
     assert (tmp_path / "chainwalk/summary.csv").exists()
     if source == "wheel":
         run("python", "-m", "cleanrl_style.evaluate", "runs/sql", "--episodes", "2")
         run("python", "-m", "cleanrl_style.temperature", "runs/states_sql", "--steps", "20")
         run("python", "-m", "cleanrl_style.sweep", "--dry-run", "--games", "pong")
+        run("python", "-m", "cleanrl_style.upgrade", "runs")
+        run("python", "-m", "cleanrl_style.benchmark", "--compression", "--played-steps", "10")
         run("python", "-m", "cleanrl_style.report", "runs")
         assert (tmp_path / "report/scores.csv").exists()

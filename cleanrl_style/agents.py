@@ -113,7 +113,7 @@ class TrainedAgent(ABC):
         require(kept, f"{self.run_dir} has not kept its counter, {self.COUNTER_FILE}")
         state = self._checkpoint.get("density") or runs.load_kept(self.run_dir, self.config, self.COUNTER_FILE)
         with seeded(0):
-            counter = self._make_counter(state) if self._own_counter is None else self._own_counter
+            counter: Any = self._make_counter(state) if self._own_counter is None else self._own_counter
         way_on = "From Python, pass a new one to agents.load(run_dir, counter=…) or temperature(args, counter)"
         require(counter is not None, f"{self.run_dir} counted with {self.config.get('density')}. {way_on}")
         self._fill(counter, state, "counter")
@@ -310,7 +310,7 @@ class AtariAgent(TrainedAgent):
 class GymAgent(TrainedAgent):
     """An agent of states_sql.py."""
 
-    STOCK_SCRIPT, COUNTER_FILE, SEEDS = states_sql, "density.pt", 2**32
+    STOCK_SCRIPT, COUNTER_FILE, SEEDS = runs.SCRIPTS[states_sql.ALGORITHM], "density.pt", 2**32
 
     @staticmethod
     def task_name(flags: Flags) -> str:

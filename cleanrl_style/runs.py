@@ -85,7 +85,7 @@ def read_config(run_dir: Path) -> dict[str, Any]:
     """A run's config.json. `run_dir` may be a zipfile.Path."""
     path = run_dir / "config.json"
     config = read_json(path)
-    version = config.get("format_version") if isinstance(config, dict) else None
+    version: Any = config.get("format_version") if isinstance(config, dict) else None
     require(type(version) is int and version >= 1, f"{path} is damaged, or is not the config of a run")
     require(version <= FORMAT_VERSION, f"{path} has format {version}, and needs a later release than this one")
     for key, kind in CONFIG_KEYS.items():

@@ -10,7 +10,7 @@ import torch
 import cts
 
 TRANSITION_BYTES = 2_300  # in Atari's compressed replay, for the one of the thesis's games that compresses worst
-PROCESS_BYTES = 0.45e9  # Python, torch and the task
+PROCESS_BYTES = 0.35e9  # Python, torch and the task
 WEIGHT_COPIES = 5  # two networks, the gradients and Adam's two moments
 
 

@@ -39,8 +39,9 @@ def temperature(args: Args, counter: Any = None) -> None:
     require(args.seed >= 0, "--seed must not be negative")
     out_dir = Path(args.out_dir).expanduser()
     agent = agents.load(args.run_dir, args.script, args.cuda, counter)
-    played = trace(agent, args.steps, args.epsilon, args.seed)
+    _ = agent.counter  # a run without one is refused before any folder is made
     with output_folder(out_dir, "temperature") as draft:
+        played = trace(agent, args.steps, args.epsilon, args.seed)
         played.table.to_csv(draft / "steps.csv", index=False)
         for name, figure in figures.draw_all(played).items():
             figure.savefig(draft / f"{name}.png", dpi=120)

@@ -34,15 +34,17 @@ import torch
 import tyro
 from tqdm import tqdm
 
-from cleanrl_style import runs
+from cleanrl_style import runs, tasks
 from cleanrl_style.agents import stock_script
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import CommandError, NeedsUpgrade, errors_of, require
 from cleanrl_style.files import read_json, read_tensors, replacing, write_text
 from cleanrl_style.sweep.flags import as_words
 
-Config = State = dict[str, Any]
+Config = dict[str, Any]
+State = dict[str, Any]  # of a checkpoint, or of one of its parts
 ATARI = runs.SCRIPTS["rainbow"]  # the three scripts have one replay, and one way to name a game
+SMALL = runs.SCRIPTS["states_sql_small"]
 
 FORMAT_1_DEFAULTS = {  # those that have changed since. The first four had no flag
     "pixel_scale": 1 / 255,
@@ -81,6 +83,9 @@ def new_config(old: Config) -> Config:
         flags["env_id"], flags["repeat_action_probability"] = game
         config.setdefault("devices", [])
         config["old_defaults"] = FORMAT_1_DEFAULTS  # by which a sweep that is repeated knows the run for its own
+    if stock_script(old) is SMALL:  # it has no checkpoint, and will start again
+        with errors_of(SMALL):
+            config["args"] = old["args"] | tasks.release_settings(old["args"]["env_id"])
     return config
 
 
@@ -92,11 +97,13 @@ def as_flags(settings: dict[str, Any], defaults: Any) -> list[str]:
 
 
 def continuing_command(run_dir: Path, config: Config) -> str:
-    settings = config["args"] | {"run_dir": str(run_dir), "mix_code": True}
-    return shlex.join(["python", config["script"], *as_flags(settings, stock_script(config).Args())])
+    script, settings = stock_script(config), config["args"] | {"run_dir": str(run_dir)}
+    if script is not SMALL:
+        settings["mix_code"] = True
+    return shlex.join(["python", config["script"], *as_flags(settings, script.Args())])
 
 
-# ---- The checkpoint ----
+# ---- An Atari run's checkpoint ----
 
 
 def frame_reader(run_dir: Path, old: State) -> Callable[[int], np.ndarray]:
@@ -203,6 +210,18 @@ def is_outdated(run_dir: Any) -> bool:
     return False
 
 
+def convert(run_dir: Path, mix_code: bool) -> None:
+    old = read_json(run_dir / "config.json")
+    if not (old["finished"] or mix_code):  # the copy that began it could not read what it becomes
+        released = old["script_hashes"][-1] in {row["hash"] for row in runs.read_table("released_code")}
+        way_on = f"Finish it with that {old['script']}, or make your edits in today's script and add --mix-code"
+        require(released, f"{run_dir} is an unfinished run of an edited script. {way_on}")
+    config = new_config(old)
+    if not config["finished"] and (run_dir / "checkpoint.pt").exists():
+        upgrade_checkpoint(run_dir, config)
+    write_text(run_dir / "config.json", json.dumps(config, indent=2))
+
+
 def upgrade_folder(run_dir: Path, mix_code: bool) -> bool:
     """Returns whether there was anything to do."""
     if not is_outdated(run_dir):
@@ -211,14 +230,7 @@ def upgrade_folder(run_dir: Path, mix_code: bool) -> bool:
         with filelock.FileLock(run_dir / ".lock", timeout=0):
             if not is_outdated(run_dir):  # it has just finished
                 return False
-            config = new_config(read_json(run_dir / "config.json"))
-            if not config["finished"]:
-                released = config["script_hashes"][-1] in {row["hash"] for row in runs.read_table("released_code")}
-                way_on = f"Finish it with that {config['script']}, or add --mix-code to go on with today's code"
-                require(released or mix_code, f"{run_dir} is an unfinished run of an edited script. {way_on}")
-                if (run_dir / "checkpoint.pt").exists():
-                    upgrade_checkpoint(run_dir, config)
-            write_text(run_dir / "config.json", json.dumps(config, indent=2))
+            convert(run_dir, mix_code)
     except filelock.Timeout as error:
         raise CommandError(f"{run_dir}: another process is writing this run. Stop it first") from error
     except CommandError:
@@ -245,13 +257,13 @@ def upgrade_archive(path: Path, mix_code: bool) -> bool:
             for member, file in files.items():
                 if file.exists():
                     new.writestr(member, b"" if member.is_dir() else file.read_bytes())
-    with replacing(path) as file:
-        file.write(packed.getbuffer())
+    with replacing(path) as draft:
+        draft.write(packed.getbuffer())
     return True
 
 
 def is_run(folder: Any) -> bool:
-    """Other programs write a config.json too, and a run that never began has no logs."""
+    """Other programs write a config.json too. A run's may be damaged, or have no logs beside it yet."""
     config = folder / "config.json"
     return config.is_file() and ((folder / "episodes.csv").exists() or b'"script_hashes"' in config.read_bytes())
 

@@ -9,7 +9,9 @@ import torch
 
 import cts
 
-TRANSITION_BYTES = 2_300  # in Atari's compressed replay, for the one of the thesis's games that compresses worst
+# A transition in Atari's replay, by its steps, on the one of the thesis's games that compresses worst. From four steps
+# on, its two states share no frame. `benchmark --compression` measures it.
+TRANSITION_BYTES = {1: 2_300, 2: 2_600, 3: 2_900, 4: 3_150}
 PROCESS_BYTES = 0.35e9  # Python, torch and the task
 WEIGHT_COPIES = 5  # two networks, the gradients and Adam's two moments
 
@@ -28,7 +30,7 @@ def atari_run(script: ModuleType, args: Any) -> Gigabytes:
     with torch.device("meta"):
         weights = weight_bytes(script.QNetwork(args, 18))
     table = cts.CTS.table_bytes(args.density_size, args.density_levels) if hasattr(args, "density_size") else 0
-    replay = min(args.buffer_size, args.total_timesteps) * TRANSITION_BYTES
+    replay = min(args.buffer_size, args.total_timesteps) * TRANSITION_BYTES[min(args.n_step, 4)]
     checkpoint = (WEIGHT_COPIES - 1) * weights + table + replay
     return Gigabytes(
         memory=(PROCESS_BYTES + WEIGHT_COPIES * weights + table + 2 * replay) / 1e9,  # a save copies replay

@@ -48,8 +48,11 @@ def is_zip(name: str) -> bool:
 
 
 def runs_in_archive(path: Path) -> list[Place]:
-    with opened_archive(path) as archive:
-        folders = {folder for folder, name in map(posixpath.split, archive.namelist()) if name in RUN_FILES}
+    try:
+        with opened_archive(path) as archive:
+            folders = {folder for folder, name in map(posixpath.split, archive.namelist()) if name in RUN_FILES}
+    except CommandError:
+        folders = {""}  # it may be a run, and opening it names the fault
     return [Place(path, folder) for folder in sorted(folders) if "/." not in f"/{folder}"]
 
 

@@ -12,8 +12,8 @@ from importlib.resources import files
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from cleanrl_style import presets
 from cleanrl_style.errors import require
+from cleanrl_style.presets import PRESETS, SMALL_METHODS, THESIS_METHODS, Methods
 from cleanrl_style.runs import NOT_SETTINGS, SCRIPTS
 
 Flags = dict[str, Any]
@@ -21,12 +21,12 @@ Flags = dict[str, Any]
 
 class Defaults(NamedTuple):
     scripts: dict[str, Flags]  # by algorithm
-    thesis_methods: presets.Methods
-    presets: presets.Methods
-    small_methods: presets.Methods
+    thesis_methods: Methods
+    presets: Methods
+    small_methods: Methods
 
     @property
-    def methods(self) -> presets.Methods:
+    def methods(self) -> Methods:
         return self.thesis_methods | self.presets | self.small_methods
 
     def of_method(self, algorithm: str, name: str) -> Flags:
@@ -41,7 +41,7 @@ def todays() -> str:
         algorithm: {name: value for name, value in asdict(script.Args()).items() if name not in NOT_SETTINGS}
         for algorithm, script in SCRIPTS.items()
     }
-    defaults = Defaults(scripts, presets.THESIS_METHODS, presets.PRESETS, presets.SMALL_METHODS)
+    defaults = Defaults(scripts, THESIS_METHODS, PRESETS, SMALL_METHODS)
     return json.dumps(defaults._asdict(), indent=2)
 
 

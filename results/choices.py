@@ -1,9 +1,9 @@
-"""The effects of the other choices that the thesis leaves open: part 3 of defaults/PLAN.md."""
+"""The effects of the other choices that the thesis leaves open: part 3 of defaults/README.md."""
 
 import numpy as np
 
-from cleanrl_style.report.loading import Result
 from cleanrl_style.report.page import table
+from cleanrl_style.report.result import Result
 
 CHOICES = (  # as the report names each change
     "target_network_frequency=125",

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import tyro
 
+from cleanrl_style import agents
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import require
-from cleanrl_style.playing import Player
-from cleanrl_style.temperature.trace import load_counter
+from cleanrl_style.playing import play
 
 BALL_HEIGHT = 101  # its address in the game's memory
 OPEN_PLAY = 90, 175  # the heights below the bricks and above the paddle
@@ -20,16 +20,15 @@ OPEN_PLAY = 90, 175  # the heights below the bricks and above the paddle
 
 def main(run_dir: Path, /, games: int = 10, epsilon: float = 0.01) -> None:
     """Print what the tenths of the steps with the highest and the lowest β are like."""
-    player = Player(run_dir, cuda=False)
-    require(player.task == "breakout", f"{run_dir} is not a run of Breakout")
-    counter, rng, rows = load_counter(player), np.random.default_rng(0), []
+    agent = agents.load(run_dir, cuda=False)
+    require(agent.task == "breakout", f"{run_dir} is not a run of Breakout")
+    rng, rows = np.random.default_rng(0), []
     for _ in range(games):
         height, points = 0, 0.0
-        for step in player.play(epsilon, rng):
-            count = counter.pseudo_count(player.tensor(step.obs[-1:])).item()
-            beta = player.args.beta_min + player.args.kappa * count
+        for step in play(agent, epsilon, rng):
+            beta = agent.beta(step.obs)
             rows.append({"beta": beta, "ball in open play": OPEN_PLAY[0] < height < OPEN_PLAY[1], "points": points})
-            height, points = player.env.get_wrapper_attr("ale").getRAM()[BALL_HEIGHT], points + step.reward
+            height, points = agent.env.get_wrapper_attr("ale").getRAM()[BALL_HEIGHT], points + step.reward
     steps = pd.DataFrame(rows).sort_values("beta")
     tenth = len(steps) // 10
     parts = {"highest β": steps[-tenth:], "all": steps, "lowest β": steps[:tenth]}

@@ -13,7 +13,7 @@ MOVES = [move for move in itertools.product((-1, 0, 1), repeat=2) if any(move)]
 class NoisyGrid(gym.Env):
     """Walk a king from one corner of a chessboard to the opposite one. A move earns −1, plus Gaussian noise of σ = 4.
 
-    The edges stop a move only in their own direction. Without the noise, a game's return is minus its length.
+    The edges stop a move only in their own direction. Without the noise, an episode's return is minus its length.
     """
 
     def __init__(self) -> None:

@@ -1,12 +1,10 @@
-"""The tables of quick_games/PLAN.md. A game has a verdict once all its runs are there."""
+"""The tables of quick_games/README.md. A game has a verdict once all its runs are there."""
 
 from cleanrl_style.errors import require
-from cleanrl_style.report import aggregates
-from cleanrl_style.report.aggregates import Estimate
-from cleanrl_style.report.loading import Result
 from cleanrl_style.report.page import table
+from cleanrl_style.report.result import Result
 from cleanrl_style.runs import baselines
-from results.small_findings import CONFIDENCE, Tests, gaps, require_one_version, softness, verdict, with_interval
+from results.small_findings import Tests, lead, require_one_version, softness, verdict, with_interval
 from results.small_study import mean_area
 
 GAMES = {"breakout": "Breakout", "boxing": "Boxing", "crazy_climber": "Crazy Climber"}
@@ -29,12 +27,6 @@ def arranged(runs: list[Result]) -> Tests:
     return tests
 
 
-def lead(tests: Tests, other: str) -> Estimate:
-    """StaTeS-SQL's human-normalised area less `other`'s: seed by seed, over the games."""
-    differences = [gaps(runs["StaTeS-SQL"], runs[other], baselines()[game]) for game, runs in tests.items()]
-    return aggregates.estimate(aggregates.mean, differences, CONFIDENCE)
-
-
 def verdict_table(runs: list[Result]) -> str:
     whole = {
         game: methods
@@ -43,7 +35,7 @@ def verdict_table(runs: list[Result]) -> str:
     }
     groups, rows = {"All three": whole} if len(whole) == len(GAMES) else {}, []
     for title, group in (groups | {GAMES[game]: {game: methods} for game, methods in whole.items()}).items():
-        leads = lead(group, "Shuffled"), lead(group, "Rainbow")
+        leads = [lead(group, "StaTeS-SQL", other, ranges=None) for other in ("Shuffled", "Rainbow")]
         rows.append([title, verdict(leads[0]), *map(with_interval, leads)])
     return table(["Game", "Verdict", "Lead over shuffled", "Over Rainbow"], rows)
 

@@ -1,4 +1,4 @@
-"""Rebuild the tables and figures of the README and docs/ from the files in this folder: `make results`.
+"""Rebuild the tables and figures of docs/ and the READMEs from the files in this folder: `make results`.
 
 A table goes below the line <!-- table: NAME --> of a page, in place of the one that is there.
 """
@@ -14,27 +14,39 @@ from matplotlib.figure import Figure
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import require
 from cleanrl_style.quickstart import LAST_GAMES
-from cleanrl_style.report import figures, tables
-from cleanrl_style.report.loading import Result, load_results
+from cleanrl_style.report import aggregates, figures, tables
+from cleanrl_style.report.loading import load_results
 from cleanrl_style.report.page import table
+from cleanrl_style.report.result import Result
 from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
 from results import quick_findings, small_findings
 from results.choices import choices_table
+from results.coverage import DIFFERENCES
 
 ROOT = Path(__file__).parents[1]
-PAGES = "README.md", "docs/results.md", "docs/method.md", "docs/report.md"
+PAGES = [
+    str(page.relative_to(ROOT))
+    for pattern in ("README.md", "docs/*.md", "results/*/README.md")
+    for page in sorted(ROOT.glob(pattern))
+]
 
 
-def runs(folder: Path, unfinished: bool = False) -> list[Result]:
-    results, left_out = load_results(folder, unfinished, mix_code=True)
+def runs(folder: Path) -> list[Result]:
+    results, left_out = load_results(folder, mix_code=True)
     require(not left_out, " ".join(left_out))
     return results
 
 
 def evaluated(run: Result) -> str:
-    require(run.evaluations, f"{run.directory} has no evaluation.csv")
-    return f"{max(run.evaluations.values(), key=lambda evaluation: evaluation.games).score:.1f}"
+    require(np.isfinite(run.evaluation_score), f"{run.directory} has no evaluation.csv at evaluate's defaults")
+    return f"{run.evaluation_score:.1f}"
+
+
+def evaluation_interval(run: Result) -> str:
+    returns = pd.read_csv(run.directory / "evaluation.csv")["episodic_return"].to_numpy()
+    _, low, high = aggregates.mean_interval(returns, 0.95)
+    return f"{evaluated(run)} ({low:.0f} to {high:.0f})"
 
 
 def quick_table(folder: Path) -> str:
@@ -42,7 +54,7 @@ def quick_table(folder: Path) -> str:
         [str(run.seed), f"{run.games['episodic_return'][-LAST_GAMES:].mean():.1f}", f"{run.score:.1f}", evaluated(run)]
         for run in runs(folder / "quick/test")
     ]
-    return table(["Seed", f"Last {LAST_GAMES} games", "Last tenth", "Evaluation"], rows)
+    return table(["Seed", f"Last {LAST_GAMES} episodes", "Last tenth", "Evaluation"], rows)
 
 
 def probe_table(folder: Path) -> str:
@@ -68,14 +80,12 @@ def play_table(folder: Path) -> str:
 
 
 def breakout_table(folder: Path) -> str:
-    """A run that is under way has the last point of its curve as its score."""
-    study, rows = Study(runs(folder / "breakout", unfinished=True)), []
+    study, rows = Study(runs(folder / "breakout")), []
     for run in study.results:
         thesis = study.thesis_score(run.game, run.method).item()
-        steps, score = run.steps[run.reached][-1], run.returns[run.reached][-1]
-        ours = f"{steps:,}", f"{score:.1f}", evaluated(run) if run.finished else "unfinished"
+        ours = f"{run.score:.1f}", evaluation_interval(run)
         rows.append([run.method.label(), *ours, "none" if np.isnan(thesis) else f"{thesis:g}"])
-    return table(["Method", "Steps", "Ours: training", "Ours: evaluation", "Thesis: mean of 5 runs"], rows)
+    return table(["Method", "Ours: training", "Ours: evaluation", "Thesis: mean of 5 runs"], rows)
 
 
 def data_efficient_table(folder: Path) -> str:
@@ -95,11 +105,16 @@ def data_efficient_table(folder: Path) -> str:
 
 
 def coverage_table(folder: Path) -> str:
-    """The lowest share over the four statistics."""
-    held = pd.read_csv(folder / "coverage.csv").pivot_table("held", ["scores", "games"], "seeds", "min", sort=False)
-    held = held.drop(("normal, clustered", 1))  # one game cannot cluster
-    rows = [[shape, str(games), *(f"{share:.0%}" for share in shares)] for (shape, games), shares in held.iterrows()]
-    return table(["Scores", "Games", *(f"{seeds} seeds" for seeds in held.columns)], rows)
+    """The lowest share over the aggregates and the probability of improvement, and then over the differences."""
+    shares = pd.read_csv(folder / "coverage.csv")
+    shares["difference"] = shares["statistic"].isin(DIFFERENCES)
+    held = shares.pivot_table("held", ["scores", "games"], ["seeds", "difference"], "min", sort=False)
+    counts = shares["seeds"].unique()
+    rows = [
+        [shape, str(games), *(f"{row[seeds, False]:.0%}, {row[seeds, True]:.0%}" for seeds in counts)]
+        for (shape, games), row in held.iterrows()
+    ]
+    return table(["Scores", "Tasks", *(f"{seeds} seeds" for seeds in counts)], rows)
 
 
 TABLES: dict[str, Callable[[Path], str]] = {
@@ -138,10 +153,10 @@ def breakout_figure(study: Study, title: str) -> Figure:
     for label, style in figures.styles(study).items():
         returns.plot([], [], label=label, **style)
         for run in (run for run in study.results if run.method.label() == label):
-            returns.plot(run.steps[run.reached], run.returns[run.reached], linewidth=0.5, alpha=0.6, **style)
+            returns.plot(run.steps, run.returns, linewidth=0.5, alpha=0.6, **style)
     returns.axhline(baselines()["breakout"][0], color="grey", linestyle=":", linewidth=1, label="random play")
     figure.legend(*returns.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False, fontsize=9)
-    returns.set(ylim=(0, None), ylabel="points a game")
+    returns.set(ylim=(0, None), ylabel="points an episode")
     beta.set(yscale="log", ylabel="inverse temperature β")
     entropy.set(ylim=(-0.03, 1.03), ylabel="entropy / log|A|")
     return figure
@@ -149,7 +164,7 @@ def breakout_figure(study: Study, title: str) -> Figure:
 
 FIGURES: dict[str, Callable[[Path], Figure]] = {
     "small_tasks": small_findings.curves_figure,
-    "breakout": lambda folder: breakout_figure(Study(runs(folder / "breakout", unfinished=True)), "Breakout: one seed"),
+    "breakout": lambda folder: breakout_figure(Study(runs(folder / "breakout")), "Breakout: one seed"),
     "quick": lambda folder: breakout_figure(Study(runs(folder / "quick/test")), "Breakout: each seed, and their mean"),
 }
 

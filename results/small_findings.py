@@ -8,17 +8,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.lines import Line2D
 
 from cleanrl_style.errors import require
-from cleanrl_style.report import aggregates
+from cleanrl_style.report import aggregates, figures, tables
 from cleanrl_style.report.aggregates import Estimate
-from cleanrl_style.report.figures import GREEN, OWN_COLOURS
-from cleanrl_style.report.loading import Result
+from cleanrl_style.report.comparisons import normalised_difference
 from cleanrl_style.report.page import table
-from results.small_study import CONSTANTS, TASKS, NotRun, SmallStudy, at_mid_run, mean_area, read_archive
+from cleanrl_style.report.result import Result
+from cleanrl_style.report.study import Study, View
+from results.small_study import CONSTANTS, FOLDER, TASKS, NotRun, SmallStudy, at_mid_run, mean_area, read_archive
 
 CONFIDENCE = 0.95
+RANGES = FOLDER / "ranges.csv"
 NAMES = {
     "dqn": "DQN",
     "double_dqn": "Double DQN",
@@ -48,18 +50,22 @@ def finished(folder: Path) -> Tests:
     return tests
 
 
-def gaps(ours: list[Result], theirs: list[Result], scale: tuple[float, float]) -> np.ndarray:
-    """Our area less theirs, seed by seed, as a share of `scale`."""
-    return np.array([one.area - other.area for one, other in zip(ours, theirs, strict=True)]) / np.ptp(scale)
+def as_study(tests: Tests, ranges: Path | None) -> Study:
+    """As `report --measure area --ranges …` sees the runs, with one name for a method on all the tasks."""
+    runs = [(name, run) for methods in tests.values() for name, seeds in methods.items() for run in seeds]
+    names = {run.method.label(): name for name, run in runs}
+    view = View(ranges=ranges, measure="area", methods=tuple(names), names=tuple(names.values()), spread="sem")
+    return Study([run for _, run in runs], view)
 
 
-def lead(tests: Tests, *others: str) -> Estimate:
-    """StaTeS-SQL's area less each task's best of `others`: seed by seed, on the common scale, over the tasks."""
-    differences = [
-        gaps(runs["dqn_states"], max((runs[other] for other in others), key=mean_area), TASKS[task].scale)
+def lead(tests: Tests, ours: str, *others: str, ranges: Path | None = RANGES) -> Estimate:
+    """Our normalised area less that of each task's best of `others`, over the tasks."""
+    rivals = {
+        task: {"ours": runs[ours], "rival": max((runs[other] for other in others), key=mean_area)}
         for task, runs in tests.items()
-    ]
-    return aggregates.estimate(aggregates.mean, differences, CONFIDENCE)
+    }
+    study = as_study(rivals, ranges)
+    return normalised_difference(study, study.games, *study.methods)
 
 
 def verdict(over_shuffle: Estimate, *over_other_controls: Estimate) -> str:
@@ -76,7 +82,8 @@ def verdict_table(folder: Path) -> str:
     tests, rows = finished(folder), []
     groups = {"All four": tests} if len(tests) == len(TASKS) else {}
     for title, group in (groups | {TASKS[task].title: {task: runs} for task, runs in tests.items()}).items():
-        leads = lead(group, "dqn_shuffled"), lead(group, "dqn_fixed_beta", "dqn_linear_beta"), lead(group, "dqn")
+        rivals = ["dqn_shuffled"], ["dqn_fixed_beta", "dqn_linear_beta"], ["dqn"]
+        leads = [lead(group, "dqn_states", *others) for others in rivals]
         rows.append([title, verdict(*leads[:2]), *map(with_interval, leads)])
     return table(["Task", "Verdict", "Lead over shuffled", "Over the better of fixed and linear β", "Over DQN"], rows)
 
@@ -133,16 +140,14 @@ def every_run(folder: Path) -> pd.DataFrame:
 
 def curves_figure(folder: Path) -> Figure:
     tests = finished(folder)
+    study = as_study(tests, RANGES)
+    curves = tables.learning_curves(study)
     figure = Figure(figsize=(1.6 + 2.6 * len(tests), 3), layout="constrained")
-    for ax, (task, methods) in zip(figure.subplots(1, len(tests), squeeze=False)[0], tests.items()):
-        for method, runs in methods.items():
-            centre, low, high = aggregates.mean_interval(np.array([run.returns for run in runs]).T, None)
-            colour = OWN_COLOURS.get(method, GREEN)
-            ax.plot(runs[0].steps, centre, color=colour, linewidth=1.3, label=NAMES[method])
-            ax.fill_between(runs[0].steps, low, high, color=colour, alpha=0.13, linewidth=0)
+    for ax, task in zip(figure.subplots(1, len(tests), squeeze=False)[0], tests):
+        figures.draw_curves(ax, study, curves[curves["game"] == TASKS[task].env_id], ("score", "low", "high"))
         ax.set_title(TASKS[task].title, fontsize=10)
-        ax.set(xlim=(0, None), xlabel="steps")
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        ax.set_xlabel("steps")
     figure.supylabel("return: mean ± standard error", fontsize=10)
-    figure.legend(*figure.axes[-1].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    handles = [Line2D([], [], **style) for style in figures.styles(study).values()]
+    figure.legend(handles, [NAMES[name] for name in study.named], loc="outside right center", frameon=False)
     return figure

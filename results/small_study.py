@@ -1,8 +1,9 @@
-"""Carry out small_tasks/PLAN.md. Each run is zipped as it ends, so the same command goes on where it stopped.
+"""Carry out the plan in small_tasks/README.md. Each run is zipped as it ends, so it goes on where it stopped.
 
 python -m results.small_study --tasks cartpole noisy_grid    # one run at a time; start one of these for each core
 """
 
+import json
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -16,10 +17,14 @@ import tyro
 import states_sql
 from cleanrl_style import evaluate
 from cleanrl_style.cli import run_command
+from cleanrl_style.defaults import frozen, todays
 from cleanrl_style.errors import CommandError, flag, require
-from cleanrl_style.report.loading import Result, learning_curve, read_run
+from cleanrl_style.presets import COUNTING
+from cleanrl_style.report.loading import load_results
+from cleanrl_style.report.result import Result
 from cleanrl_style.runs import script_path
 from cleanrl_style.sweep import __main__ as sweep
+from cleanrl_style.sweep.flags import as_words
 from results.keep import keep
 
 
@@ -27,18 +32,18 @@ class Task(NamedTuple):
     title: str
     env_id: str
     steps: int
-    scale: tuple[float, float]  # the returns that are 0 and 1 on the common scale
     tuning_seeds: tuple[int, ...]
     evaluation_games: int = 30
 
 
 TASKS = {
-    "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 200_000, (0, 9), (101, 102)),
-    "space_invaders": Task("MinAtar Space Invaders", "MinAtar/SpaceInvaders-v1", 200_000, (0, 33), (101, 102)),
-    "cartpole": Task("CartPole", "CartPole-v1", 100_000, (0, 500), (101, 102, 103)),
-    "noisy_grid": Task("Noisy grid", "results.noisy_grid:NoisyGrid-v0", 50_000, (-100, -7), (101, 102, 103), 300),
+    "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 200_000, (101, 102)),
+    "space_invaders": Task("MinAtar Space Invaders", "MinAtar/SpaceInvaders-v1", 200_000, (101, 102)),
+    "cartpole": Task("CartPole", "CartPole-v1", 100_000, (101, 102, 103)),
+    "noisy_grid": Task("Noisy grid", "results.noisy_grid:NoisyGrid-v0", 50_000, (101, 102, 103), 300),
 }
 FOLDER = Path(__file__).with_name("small_tasks")
+DEFAULTS_VERSION = 1  # the study's runs have these defaults, whatever today's are
 PILOT_SEED, TEST_SEEDS = 100, range(1, 11)
 CONSTANTS = {  # each tuned method's flag, and the power of ten that it has in the preset
     "dqn_fixed_beta": ("beta_min", 1),
@@ -52,26 +57,32 @@ def methods(task: str) -> list[str]:
     return ["dqn", *TUNED_AS] + ["double_dqn"] * (task == "noisy_grid")
 
 
+def pinned_flags() -> list[str]:
+    """The flags that give DQN's settings as the study has them."""
+    then, now = (
+        frozen(DEFAULTS_VERSION).scripts[states_sql.ALGORITHM],
+        json.loads(todays())["scripts"][states_sql.ALGORITHM],
+    )
+    chosen_by_the_plan = {"env_id", "seed", "total_timesteps", "kappa", "beta_min", *COUNTING}
+    changed = [name for name in now if then[name] != now[name] and name not in chosen_by_the_plan]
+    values = {name: tuple(then[name]) if isinstance(then[name], list) else then[name] for name in changed}
+    return [word for name, value in values.items() for word in as_words(name, value)]
+
+
 def write_double_dqn(folder: Path) -> Path:
     """A copy of states_sql.py in which the online network chooses the next action (van Hasselt et al., 2016)."""
     before, after = script_path(states_sql).read_text("utf-8").split("* mellowmax(next_q, beta)")
     path = folder / "double_dqn.py"
-    path.write_text(f"{before}* next_q.gather(1, online(next_obs).argmax(1, keepdim=True)).squeeze(1){after}", "utf-8")
+    chosen_q = 'next_q.gather(1, online(batch["next_obs"]).argmax(1, keepdim=True)).squeeze(1)'
+    path.write_text(f"{before}* {chosen_q}{after}", "utf-8")
     return path
-
-
-def without_noise(run: Result) -> Result:
-    games = run.games.assign(episodic_return=-run.games["episodic_length"])
-    curve = learning_curve(games["global_step"].to_numpy(), games["episodic_return"].to_numpy(), run.steps[-1])
-    return replace(run, games=games, returns=curve)
 
 
 @cache
 def read_archive(archive: Path) -> Result:
-    with tempfile.TemporaryDirectory() as unpacked:
-        shutil.unpack_archive(archive, unpacked)
-        run = read_run(Path(unpacked))
-    return without_noise(run) if run.game == TASKS["noisy_grid"].env_id else run
+    """The noisy grid is scored without its noise, which leaves −1 for each step."""
+    (run,), _ = load_results(archive)
+    return run.rescored(-run.games["episodic_length"]) if run.game == TASKS["noisy_grid"].env_id else run
 
 
 def at_mid_run(run: Result, column: str) -> float:
@@ -106,7 +117,7 @@ class SmallStudy:
 
     def train(self, method: str, power: int | None, seed: int, archive: Path) -> None:
         task = TASKS[self.task]
-        flags = ["--total-timesteps", str(task.steps)]
+        flags = [*pinned_flags(), "--total-timesteps", str(task.steps)]
         if power is not None:
             flags += [flag(CONSTANTS[TUNED_AS[method]][0]), f"1e{power}"]
         with tempfile.TemporaryDirectory() as name:

@@ -12,9 +12,7 @@ from cleanrl_style.defaults import frozen
 from cleanrl_style.errors import CommandError, NeedsUpgrade
 from cleanrl_style.report.finding import find_runs
 from cleanrl_style.report.methods import Method
-from cleanrl_style.report.result import LeftOut as LeftOut
-from cleanrl_style.report.result import Result as Result
-from cleanrl_style.report.result import read_run as read_run
+from cleanrl_style.report.result import LeftOut, Result, read_run
 
 LeftOutRuns = dict[str, list[str]]  # by the reason
 

@@ -19,7 +19,7 @@ from cleanrl_style import agents
 from cleanrl_style.errors import CommandError
 from cleanrl_style.evaluate import Args, describe, evaluate
 from cleanrl_style.playing import Step, value_errors
-from cleanrl_style.report.loading import read_run
+from cleanrl_style.report.result import read_run
 from cleanrl_style.runs import load_script
 from cleanrl_style.temperature import __main__ as temperature
 from cleanrl_style.video import write_video

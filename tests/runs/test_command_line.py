@@ -19,7 +19,7 @@ from support import SCRIPTS, config, python, rows, run_main, stop_at, tiny, tiny
 import rainbow_atari
 import sql_atari
 import states_sql_atari
-from cleanrl_style.report.loading import read_run
+from cleanrl_style.report.result import read_run
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

@@ -18,7 +18,7 @@ from torch import nn
 import states_sql
 import states_sql_atari
 from cleanrl_style.presets import SMALL_METHODS, small_method
-from cleanrl_style.report.loading import read_run
+from cleanrl_style.report.result import read_run
 from states_sql import Args, RunError, train
 
 CHANGES = {"env_id": "Acrobot-v1", "seed": 2, "total_timesteps": 304, "kappa": 9, "beta_min": 9, "shuffle_beta": True}

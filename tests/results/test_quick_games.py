@@ -1,27 +1,33 @@
 """The tables of the quick settings on three games."""
 
 import itertools
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import cells
+from support import ROOT, cells
 
 from cleanrl_style.errors import CommandError
-from results.quick_findings import GAMES, NAMES, SEEDS, arranged, lead, method_table, verdict_table
+from cleanrl_style.report.loading import load_results
+from results.quick_findings import GAMES, NAMES, SEEDS, arranged, method_table, verdict_table
+from results.small_findings import lead
 
 RANGES = {"breakout": 30.5 - 1.7, "boxing": 12.1 - 0.1, "crazy_climber": 35_829.4 - 10_780.5}  # human less random
+
+
+STORED = {run.method.label(): run for run in load_results(ROOT / "results/quick_games/boxing")[0]}
 
 
 def made_up(game, label, seed, area, **changes):
     columns = {"entropy": 0.5, "beta_p10": 2, "beta_p90": 30}
     metrics = pd.DataFrame({f"temperature/{name}": {10: 0, 50: value} for name, value in columns.items()})
-    method = SimpleNamespace(label=lambda: label)
-    fields = {"area": area, "score": 1_000 + seed, "metrics": metrics, "directory": f"{game}/seed_{seed}"}
-    fields |= {"finished": True, "script": "states_sql_atari.py", "code": ("one",)}
-    return SimpleNamespace(game=game, method=method, seed=seed, **fields | changes)
+    base, _, change = label.removesuffix(")").partition(" (")
+    method = STORED[base].method.marked(*change.split("=")) if change else STORED[base].method
+    returns = np.array([(100 * area - 1_000 - seed) / 99] * 99 + [1_000 + seed])  # its score is 1,000 + seed
+    fields = {"returns": returns, "metrics": metrics, "directory": f"{game}/seed_{seed}"}
+    return replace(STORED[base], game=game, method=method, seed=seed, **fields | changes)
 
 
 def study(areas):
@@ -36,8 +42,10 @@ def test_a_lead_is_the_paired_t_interval_of_human_normalised_areas_in_any_order_
     normalised = areas / np.array([*RANGES.values()])[:, None, None]
     for game, (_, theirs, ours) in zip(RANGES, normalised):
         expected = (ours - theirs).mean(), *stats.ttest_rel(ours, theirs).confidence_interval()
-        assert lead({game: tests[game]}, "Shuffled") == pytest.approx(expected)
-    assert lead(tests, "Rainbow")[0] == pytest.approx((normalised[:, 2] - normalised[:, 0]).mean())
+        assert lead({game: tests[game]}, "StaTeS-SQL", "Shuffled", ranges=None) == pytest.approx(expected)
+    assert lead(tests, "StaTeS-SQL", "Rainbow", ranges=None)[0] == pytest.approx(
+        (normalised[:, 2] - normalised[:, 0]).mean()
+    )
 
 
 def test_a_verdict_rests_on_the_shuffle_and_waits_for_all_of_a_games_runs():

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -14,10 +15,10 @@ from support import cells, config, rows, small
 
 import states_sql
 from cleanrl_style.errors import CommandError
-from cleanrl_style.report.loading import read_run
+from cleanrl_style.report.result import read_run
 from cleanrl_style.runs import load_script
 from results import small_findings, small_study
-from results.keep import keep
+from results.keep import keep, thinned
 from results.noisy_grid import MOVES
 from results.small_study import TASKS, NotRun, SmallStudy
 
@@ -69,7 +70,8 @@ def test_a_missing_run_is_trained_once_evaluated_and_scored_without_the_noise(mo
     SmallStudy(tmp_path, "noisy_grid", may_train=True).run("dqn_shuffled", -3, 1)
     run = SmallStudy(tmp_path, "noisy_grid").run("dqn_shuffled", -3, 1)
     shutil.unpack_archive(tmp_path / "test/noisy_grid/dqn_shuffled,kappa=1e-3/seed_1.zip", tmp_path / "run")
-    assert {"kappa": 1e-3, "shuffle_beta": True, "seed": 1}.items() <= config(tmp_path / "run")["args"].items()
+    stored = SmallStudy(small_study.FOLDER, "noisy_grid").run("dqn_shuffled", -4, 1)
+    assert config(tmp_path / "run")["args"] == stored.flags | {"kappa": 1e-3, "total_timesteps": 1_200}
     lengths = [game["episodic_length"] for game in rows(tmp_path / "run/episodes.csv") if game["global_step"] > 1_080]
     assert run.score == pytest.approx(-np.mean(lengths))
     assert [evaluation.games for evaluation in run.evaluations.values()] == [3]
@@ -87,23 +89,31 @@ def test_double_dqn_is_dqn_only_while_the_two_networks_are_one(tmp_path):
     assert not torch.allclose(weights(double, 1_000), weights(states_sql, 1_000), atol=1e-2)
 
 
+def with_areas(task, method, areas):
+    """One of the study's runs of a method, as seeds with flat curves at these heights."""
+    run = small_study.read_archive(min(small_study.FOLDER.glob(f"test/{task}/{method}*/seed_1.zip")))
+    return [replace(run, seed=seed, returns=np.full(100, area)) for seed, area in enumerate(areas)]
+
+
 def test_a_lead_is_the_paired_t_interval_on_the_common_scale():
     ours, theirs = np.random.default_rng(0).normal(200, 30, (2, 10))
-    runs = {"dqn_states": ours, "dqn": theirs}
-    tests = {"cartpole": {method: [SimpleNamespace(area=area) for area in areas] for method, areas in runs.items()}}
+    tests = {
+        task: {"dqn_states": with_areas(task, "dqn_states", ours), "dqn": with_areas(task, "dqn", theirs)}
+        for task in ("cartpole", "noisy_grid")
+    }
     expected = (ours - theirs).mean() / 500, *stats.ttest_rel(ours / 500, theirs / 500).confidence_interval()
-    assert small_findings.lead(tests, "dqn") == pytest.approx(expected)
-    both = small_findings.lead(tests | {"noisy_grid": tests["cartpole"]}, "dqn")
+    assert small_findings.lead({"cartpole": tests["cartpole"]}, "dqn_states", "dqn") == pytest.approx(expected)
+    both = small_findings.lead(tests, "dqn_states", "dqn")
     assert both[0] == pytest.approx((ours - theirs).mean() * (1 / 500 + 1 / 93) / 2)
 
 
 def test_a_lead_is_over_each_tasks_own_best_rival():
-    def runs(ours, fixed, linear):
-        areas = {"dqn_states": ours, "fixed": fixed, "linear": linear}
-        return {method: [SimpleNamespace(area=area)] * 2 for method, area in areas.items()}
-
-    tests = {"breakout": runs(5, 5.9, 0), "cartpole": runs(200, 0, 250)}
-    assert small_findings.lead(tests, "fixed", "linear")[0] == pytest.approx(-0.1)
+    methods = "dqn_states", "dqn_fixed_beta", "dqn_linear_beta"
+    tests = {
+        task: {method: with_areas(task, method, [area] * 2) for method, area in zip(methods, areas)}
+        for task, areas in {"breakout": (5, 5.9, 0), "cartpole": (200, 0, 250)}.items()
+    }
+    assert small_findings.lead(tests, *methods)[0] == pytest.approx(-0.1)
 
 
 def test_helping_takes_both_leads_and_hurting_a_loss_to_the_shuffle():
@@ -124,6 +134,12 @@ def test_a_kept_run_reads_as_the_run_did_with_fewer_metrics(tmp_path):
         keep(run_dir, run_dir, "HEAD")
     with pytest.raises(CommandError, match="nothing is not a commit"):
         keep(run_dir, tmp_path / "other", "nothing")
+
+
+def test_rows_of_the_users_own_do_not_shift_the_rows_that_are_kept(tmp_path):
+    lines = [f"{step},1," if step % 100 == 0 else f"{step},,a b" for step in range(50, 801, 50)]
+    (tmp_path / "metrics.csv").write_text("\n".join(["global_step,losses/td_loss,mine", *lines]))
+    assert thinned(tmp_path / "metrics.csv", 4).splitlines()[1:] == ["350,,a b", "400,1,", "750,,a b", "800,1,"]
 
 
 def made_up(seed, power=0, code="one"):

@@ -1,4 +1,4 @@
-"""The README and docs/ against the files in results/."""
+"""docs/ and the READMEs against the files in results/."""
 
 import re
 import shutil
@@ -40,8 +40,7 @@ def test_rebuilding_from_nothing_gives_the_pages_as_they_are_and_the_figures(cop
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: "/".join(run.parts[-3:]))
 def test_each_run_has_its_commit_and_its_score_is_in_a_table(run):
     total, games = config(run)["args"]["total_timesteps"], rows(run / "episodes.csv")
-    end = total if config(run)["finished"] else games[-1]["global_step"] // (total / 100) * (total / 100)
-    score = mean(game["episodic_return"] for game in games if end - total / 10 < game["global_step"] <= end)
+    score = mean(game["episodic_return"] for game in games if game["global_step"] > 0.9 * total)
     assert re.search(rf"\| ({score:.1f}|{score:,.1f}) ", TEXT) or "tuning" in run.parts
     assert re.fullmatch(r"[0-9a-f]{40}\n", (run / "commit.txt").read_text())
 
@@ -61,7 +60,7 @@ def test_an_effect_in_a_balanced_design_is_a_difference_of_means():
 
 
 def test_every_link_in_the_docs_leads_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/**/*.md")]:
         for path, anchor in re.findall(r"(?:\]\(|src=\")(?!http)([^)\"#]*)#?([^)\"]*)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

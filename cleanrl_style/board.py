@@ -5,6 +5,7 @@
 TensorBoard gets the CSV files as they are at each refresh. So nothing is written, and a resumed run has each step once.
 """
 
+import logging
 import sys
 from functools import lru_cache
 from pathlib import Path
@@ -119,6 +120,7 @@ def main(runs_dir: Path, /, port: int = 6006) -> None:
         runs_dir: the folder that holds the runs, at any depth, zipped or not
         port: the port on localhost; 0 takes any free one
     """
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # its page asks for plugins that we have no use for
     server = make_server(runs_dir.expanduser().absolute(), port)
     print(f"TensorBoard is at {server.get_url()}. Ctrl-C stops it.", flush=True)
     server.serve_forever()

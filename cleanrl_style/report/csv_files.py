@@ -13,13 +13,18 @@ import pandas as pd
 from cleanrl_style.errors import CommandError, require
 from cleanrl_style.files import damaged
 
+AMBIGUOUS = r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![\d.,])"  # as 25.000, where a file's decimal mark is not known
+
 
 def column_name(typed: str) -> str:
     return re.sub(r"\s+", "_", typed.strip().lower())
 
 
-def parse_csv(path: Path, column: str, growing: bool = False) -> pd.DataFrame:
-    """The table whose header has `column`, under the names as typed. A file that is `growing` may end within a line."""
+def parse_csv(path: Path, column: str, growing: bool = False, by_hand: bool = False) -> pd.DataFrame:
+    """The table whose header has `column`, under the names as typed.
+
+    A file that is `growing` may end within a line. One made `by_hand` has no totals that would show a misread number.
+    """
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -31,7 +36,11 @@ def parse_csv(path: Path, column: str, growing: bool = False) -> pd.DataFrame:
     if not header:
         raise CommandError(f"{path} lacks {column} in its header")
     separator = max(",;\t", key=header[0].count)
-    body = text[header.start() :]
+    body = text[header.start() :].replace("−", "-")
+    if by_hand and separator != "," and (number := re.search(AMBIGUOUS, body)):
+        raise CommandError(
+            f"{path}: {number[0]} could be thousands or decimals. Drop its mark, or add a fourth decimal"
+        )
     decimal = "," if separator != "," and "," in body else "."
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
@@ -42,9 +51,9 @@ def parse_csv(path: Path, column: str, growing: bool = False) -> pd.DataFrame:
     return table.dropna(how="all").reset_index(drop=True)
 
 
-def read_csv(path: Path, needed: Sequence[str], growing: bool = False) -> pd.DataFrame:
+def read_csv(path: Path, needed: Sequence[str], growing: bool = False, by_hand: bool = False) -> pd.DataFrame:
     """The file's columns, named in lower case, with `needed` as finite numbers."""
-    table = parse_csv(path, needed[0], growing).rename(columns=column_name)
+    table = parse_csv(path, needed[0], growing, by_hand).rename(columns=column_name)
     missing = [name for name in needed if list(table.columns).count(name) != 1]
     require(not missing, f"{path} lacks {', '.join(missing)} in its header, or has it twice")
     table = table.loc[:, ~table.columns.duplicated()]

@@ -29,7 +29,7 @@ def meant_tasks(typed: str, tasks: Collection[str]) -> list[str]:
 
 def read_ranges(path: Path, tasks: Collection[str]) -> tuple[Ranges, list[str]]:
     """The ranges of those `tasks` that the file has, and its names that are none of them."""
-    table = read_csv(path, ["random", "human"])
+    table = read_csv(path, ["random", "human"], by_hand=True)
     require("game" in table, f"{path} lacks game in its header, which must be game,random,human")
     ranges: Ranges = {}
     unknown = []

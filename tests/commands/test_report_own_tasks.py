@@ -94,6 +94,7 @@ def test_ranges_add_to_the_human_scores_and_override_them(add_run, study, ranges
         RANGES.replace(",", "\t").encode("utf-16"),
         "Random and human scores,,\n\nHuman,Note, Game ,Random\n500,café, cartpole v1,0\n-0.5,,Grid-v0,-100.5\n",
         RANGES + "CartPole-v1,0,500\n",
+        RANGES.replace(",-", ",−"),
     ],
 )
 def test_a_file_of_ranges_may_come_from_a_spreadsheet(add_run, study, ranges, content):
@@ -110,6 +111,8 @@ def test_a_file_of_ranges_may_come_from_a_spreadsheet(add_run, study, ranges, co
         ("name,random,human\nCartPole-v1,0,500\n", "lacks game"),
         (RANGES + "Other-v0,,5\n", "random in data row 3 must be a plain number"),
         (RANGES + 'Other-v0,0,"1,000"\n', "holds '1,000'"),
+        ("game;random;human\nCartPole-v1;0,125;25.000\n", "25.000 could be thousands or decimals"),
+        ("game\trandom\thuman\nCartPole-v1\t0\t1,000\n", "1,000 could be thousands or decimals"),
         (RANGES + ",0,5\n", "row 3 names no task"),
         (RANGES + "cartpole-v1,0,200\n", "gives CartPole-v1 two ranges"),
         (RANGES + "Other-v0,5,5\n", "must be above"),

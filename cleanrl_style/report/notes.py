@@ -11,8 +11,8 @@ from cleanrl_style.report.result import Result
 from cleanrl_style.report.study import Study
 
 EVEN_BETA = 2  # below this ratio of a batch's 90th percentile to its 10th, β hardly depends on the state
-NEAR = 0.05  # an entropy this near to 0 or 1 makes the target the maximum or the mean
-THROUGHOUT = 0.9  # the share of a run for which it must be so, as every schedule starts at the mean
+AS_MAXIMUM, AS_MEAN = (0, 0.15), (0.95, 1)  # entropies. Nearly tied actions keep even a hard target's above 0
+WARM_UP, THROUGHOUT = 10, 0.9  # every schedule starts at the mean: after this percent of a run, this share must agree
 MARKS = {
     "code": "Runs of different code are different methods here. --mix-code pools them.",
     "task_code": "The source of a task or its wrappers differs between its runs, so those are different methods here, "
@@ -65,12 +65,10 @@ def has_even_beta(runs: list[Result]) -> bool:
     return max(ratios, default=EVEN_BETA) < EVEN_BETA
 
 
-def stays_near(entropy: float, runs: list[Result]) -> bool:
-    """Whether the entropy does, as its figure shows it: the median over the seeds."""
-    logs = [run.metrics[ENTROPY] for run in runs if ENTROPY in run.metrics]
-    return (
-        bool(logs) and ((pd.concat(logs, axis=1).median(axis=1).dropna() - entropy).abs() < NEAR).mean() >= THROUGHOUT
-    )
+def entropy_stays(within: tuple[float, float], runs: list[Result]) -> bool:
+    """As its figure shows it: the median over the seeds."""
+    logs = [run.metrics[ENTROPY].iloc[WARM_UP:] for run in runs if ENTROPY in run.metrics]
+    return bool(logs) and pd.concat(logs, axis=1).median(axis=1).dropna().round(3).between(*within).mean() >= THROUGHOUT
 
 
 def target_notes(study: Study, method: Method) -> list[str]:
@@ -81,12 +79,14 @@ def target_notes(study: Study, method: Method) -> list[str]:
     if even := [game for game, runs in cells.items() if bases[game] in PER_STATE and has_even_beta(runs)]:
         cause = f"a batch's 90th percentile is typically under {EVEN_BETA} times its 10th"
         notes.append(f"β hardly differs between states for {name} on {', '.join(even)}: {cause}.")
-    for entropy, target, way_on in (
-        (0, "the maximum of Q throughout, as in DQN", "A smaller κ or β softens it"),
-        (1, "the mean of Q throughout, the value of a random policy", "A larger κ or β hardens it"),
+    for within, target, way_on in (
+        (AS_MAXIMUM, "the maximum of Q throughout, as in DQN", "A smaller κ or β softens it"),
+        (AS_MEAN, "the mean of Q throughout, the value of a random policy", "A larger κ or β hardens it"),
     ):
-        if games := [game for game, runs in cells.items() if bases[game] != "dqn" and stays_near(entropy, runs)]:
-            evidence = f"its entropy was within {NEAR} of {entropy} for {THROUGHOUT:.0%} of the run or more"
+        if games := [game for game, runs in cells.items() if bases[game] != "dqn" and entropy_stays(within, runs)]:
+            evidence = (
+                f"after the first {WARM_UP}% of the run, its entropy was nearly always {within[0]} to {within[1]}"
+            )
             notes.append(f"The target of {name} on {', '.join(games)} was in effect {target}: {evidence}. {way_on}.")
     return notes
 

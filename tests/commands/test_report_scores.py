@@ -129,9 +129,10 @@ def test_a_beta_that_hardly_differs_between_states_is_named(add_run, study):
 @pytest.mark.parametrize(
     "entropy, words",
     [
-        (lambda step: 1 if step < 40_000 else 0.01, "was in effect the maximum of Q throughout"),
+        (lambda step: 1 if step < 70_000 else 0.12, "was in effect the maximum of Q throughout"),
         (lambda step: 0.99, "was in effect the mean of Q throughout"),
         (lambda step: 0.9, None),
+        (lambda step: 0.2, None),
         (lambda step: int(step < 100_000), None),
     ],
 )

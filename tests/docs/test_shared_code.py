@@ -23,7 +23,7 @@ def definitions(script):
     lines, result, start = Path(script.__file__).read_text().splitlines(), {}, 0
     for node in ast.parse("\n".join(lines)).body:
         if not isinstance(node, ast.Import | ast.ImportFrom | ast.Expr):
-            name = getattr(node, "name", None) or ast.unparse(node).split()[0]
+            name = getattr(node, "name", None) or re.search(r"\w+", ast.unparse(node))[0]
             result.setdefault(name, []).extend(lines[start : node.end_lineno])
         start = node.end_lineno
     return result

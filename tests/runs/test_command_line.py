@@ -75,7 +75,8 @@ BAD_FLAGS = """
     --start-e 0.5 | --end-e 2 --no-noisy | --exploration-fraction nan --no-noisy
     --learning-starts 500000 | --total-timesteps 43 | --learning-starts 3 --n-step 5 | --repeat-action-probability 1
     --buffer-size 20 --n-step 30 | --channels 32 64 | --channels 0 | --strides 0 | --kernels 85
-    --strides 20 20 --kernels 8 5 --channels 4 4 | --channels --kernels --strides | --hidden-units 0 | --max-episode-frames 30
+    --strides 20 20 --kernels 8 5 --channels 4 4 | --channels --kernels --strides
+    --hidden-units 0 | --max-episode-frames 30
     --buffer-size 900000000000 --total-timesteps 900000000000 | --seed 99999999999999999999999 | --env-id CartPole-v1
     --hidden-units 16000 --strides 1 --channels 16000 | --adam-eps 0 | --pixel-scale 0 | --pixel-scale nan
 """

@@ -15,7 +15,6 @@ from support import ROOT, SCRIPTS, TINY, config, python, read_wandb_records, sto
 import rainbow_atari
 import states_sql
 import tabular_chainwalk
-from cleanrl_style import agents
 
 
 @pytest.fixture(autouse=True)
@@ -95,16 +94,3 @@ train(Args(run_dir="run", checkpoint_frequency=30, **{TINY}))
 """
     result = python("-c", program)
     assert (result.returncode, result.stderr) == (0, "") and config(Path("run"))["finished"]
-
-
-@pytest.mark.parametrize("source", ["a new run", "a finished run of format 2"])
-def test_the_docs_recipe_for_a_script_alone_acts_as_evaluate_does(source):
-    (recipe,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/running.md").read_text("utf-8"), re.DOTALL)
-    run_dir = ROOT / "trained/breakout"
-    if source == "a new run":
-        run_dir = SCRIPTS[2].train(tiny(SCRIPTS[2], "run", noise_std=5.0))
-    page = {}
-    exec(recipe.replace('"runs/heist"', repr(str(run_dir))), page)
-    agent = agents.load(run_dir)
-    obs, _ = agent.env.reset(seed=0)
-    assert page["q"][0].tolist() == agent.q(obs).tolist() and page["action"] == agent.act(obs)

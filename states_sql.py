@@ -61,15 +61,15 @@ class Args:
     shuffle_beta: bool = False  # permute β among each batch's transitions that bootstrap
     counter: Literal["auto", "hash", "clock"] = "auto"  # auto is CTS for binary images, and else hash
     hash_bits: Annotated[int, Field(ge=1, le=1024)] = 16  # for real-valued states: more bits make smaller cells
-    learning_rate: Annotated[Share, Field(gt=0)] = 5e-4  # Adam's step size
-    anneal_lr: bool = False  # lower the step size linearly, to 0 at the end of the run
+    learning_rate: Annotated[Share, Field(gt=0)] = 2e-3  # Adam's first step size
+    anneal_lr: bool = True  # lower the step size linearly, to 0 at the end of the run
     gamma: Share = 0.99  # the discount factor
     hidden_units: tuple[Count, ...] = (120, 84)  # each hidden layer's width
     buffer_size: Count = 100_000  # the most transitions that replay holds
-    batch_size: Count = 32  # transitions in an update
+    batch_size: Count = 64  # transitions in an update
     learning_starts: Count = 1_000  # steps played before the first update
     train_frequency: Count = 4  # steps between updates
-    target_network_frequency: Count = 500  # steps between copies to the target network
+    target_network_frequency: Count = 250  # steps between copies to the target network
     start_e: Share = 1.0  # the first ε
     end_e: Share = 0.05  # the last ε
     exploration_fraction: Share = 0.2  # the share of the run over which ε falls

@@ -148,7 +148,7 @@ class Args:
     learning_rate: Positive = 6.25e-5  # Adam's step size
     adam_eps: Positive = 1e-8  # Adam's ε; a weight whose gradients stay far below it hardly moves
     gamma: Share = 0.99  # the discount factor
-    buffer_size: Steps = 1_000_000  # the most transitions that replay holds, at 1 to 5 kB each
+    buffer_size: Steps = 1_000_000  # the most transitions that replay holds, at 0.5 to 3 kB each
     batch_size: Size = 32  # transitions in an update
     learning_starts: Annotated[int, Field(ge=0)] = 2_000  # steps played before the first update
     train_frequency: Steps = 4  # steps between updates, and between draws of the noise
@@ -340,12 +340,12 @@ class Replay:
         self.priorities[slot] = 0  # until its transition is whole
         self.waiting.append((slot, obs, action, reward))
         while self.waiting and (terminal or cut or len(self.waiting) == self.n_step):
-            total = sum(self.gamma**k * reward for k, (*_, reward) in enumerate(self.waiting))  # R (6.1)
+            total = sum(self.gamma**k * r for k, (*_, r) in enumerate(self.waiting))  # R (6.1)
             discount = 0.0 if terminal else self.gamma ** len(self.waiting)
-            slot, obs, action, _ = self.waiting.pop(0)
-            record = np.array((obs, action, total, discount, next_obs), self.RECORD)
-            self.records[slot] = pyzstd.compress(record.tobytes(), level_or_option=1)
-            self.priorities[slot] = self.max_priority**self.alpha
+            first_slot, first_obs, first_action, _ = self.waiting.pop(0)
+            record = np.array((first_obs, first_action, total, discount, next_obs), self.RECORD)
+            self.records[first_slot] = pyzstd.compress(record.tobytes(), level_or_option=1)
+            self.priorities[first_slot] = self.max_priority**self.alpha
 
     def sample(self, batch_size: int, importance: float, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
         """Draw slots in proportion to their priorities. It is faster to draw a block first, and then a slot in it."""
@@ -358,11 +358,11 @@ class Replay:
         weights = (priorities / priorities.min()) ** -importance  # (N·P)^−importance, over the batch's largest
 
         records = np.frombuffer(bytearray().join(pyzstd.decompress(self.records[slot]) for slot in slots), self.RECORD)
-        arrays = {name: records[name] for name in Batch._fields[:-1]} | {"weights": weights.astype(np.float32)}
+        arrays = {name: records[name] for name in self.RECORD.names or ()} | {"weights": weights.astype(np.float32)}
         for name in "obs", "next_obs":  # only for speed: the same states, with their channels last in memory
             planes = records[name].reshape(batch_size, STACK, -1).swapaxes(0, 1)
             arrays[name] = cv2.merge(list(planes)).reshape(-1, SIDE, SIDE, STACK).transpose(0, 3, 1, 2)
-        return slots, Batch(*(torch.from_numpy(array).to(self.device, non_blocking=True) for array in arrays.values()))
+        return slots, Batch(**{k: torch.from_numpy(x).to(self.device, non_blocking=True) for k, x in arrays.items()})
 
     def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         errors = errors.astype(np.float64).clip(min=1e-6)
@@ -459,7 +459,7 @@ def train(args: Args) -> Path:
     env = make_env(args.env_id, args.max_episode_frames, args.fire, args.repeat_action_probability)
     with env, ExitStack() as cleanup:
         set_up_torch(args, cleanup)
-        torch.manual_seed(args.seed)
+        torch.manual_seed(args.seed)  # for the first weights
         rng = np.random.default_rng(args.seed)
         device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         n_actions = int(gym.spaces.flatdim(env.action_space))

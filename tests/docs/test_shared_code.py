@@ -42,7 +42,7 @@ def definitions(script):
             sql_atari,
             states_sql_atari,
             set(),
-            r"sql|beta|kappa|schedule|density|cts|count|train\(|SOURCES|parts =|held|run.finish|out of memory",
+            r"sql|beta|kappa|schedule|density|cts|count|train\(|SOURCES|parts =|held|plain|run.finish|out of memory",
         ),
     ],
 )

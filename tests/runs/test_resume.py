@@ -149,6 +149,33 @@ def test_a_users_density_model_with_other_values_is_another_experiment(as_buffer
     assert "already finished" in capsys.readouterr().out
 
 
+def with_part(part):
+    density = Constant(1.0, False)
+    density.part = part
+    return density
+
+
+def used_cts():
+    density = cts.CTS(6, 8)
+    density.update(torch.zeros(1, 84, 84, dtype=torch.uint8))
+    return density
+
+
+@pytest.mark.parametrize(
+    "part", [lambda size: torch.nn.Linear(2, size), lambda size: torch.nn.Buffer(torch.randn(size))]
+)
+def test_a_density_model_is_known_by_its_size_and_not_by_its_random_start(part, tmp_path):
+    args = settings(tmp_path, total_timesteps=48)
+    assert train(args, with_part(part(2))) == train(args, with_part(part(2)))
+    with pytest.raises(RunError, match="another experiment: density_settings"):
+        train(args, with_part(part(32)))
+
+
+def test_a_cts_that_has_been_used_is_another_experiment(unbroken):
+    with pytest.raises(RunError, match="another experiment: density_settings"):
+        train(settings(unbroken), used_cts())
+
+
 def test_a_moved_run_resumes_under_other_names_with_its_logs_mended(stopped, unbroken, tmp_path_factory):
     moved = Path(shutil.copytree(stopped, tmp_path_factory.mktemp("other") / "my rün"))
     (moved / "episodes.csv").write_text("global_step;episodic")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cleanrl_style.report.page import table
-from cleanrl_style.report.result import Result
+from cleanrl_style.report.result import Result, with_floors
 
 CHOICES = (  # as the report names each change
     "target_network_frequency=125",
@@ -22,7 +22,7 @@ def effects(changed: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def choices_table(runs: list[Result]) -> str:
-    runs = sorted(runs, key=lambda run: run.seed)
+    runs = sorted(with_floors(runs), key=lambda run: run.seed)
     changed = np.array([[choice in run.method.changes for choice in CHOICES] for run in runs])
     added, errors = effects(changed, np.array([run.area for run in runs]))
     rows = [

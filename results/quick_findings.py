@@ -2,7 +2,7 @@
 
 from cleanrl_style.errors import require
 from cleanrl_style.report.page import table
-from cleanrl_style.report.result import Result
+from cleanrl_style.report.result import Result, with_floors
 from cleanrl_style.runs import baselines
 from results.small_findings import Tests, lead, require_one_version, softness, verdict, with_interval
 from results.small_study import mean_area
@@ -18,7 +18,7 @@ SEEDS = 4, 5, 6
 
 def arranged(runs: list[Result]) -> Tests:
     tests: Tests = {game: {name: [] for name in NAMES.values()} for game in GAMES}
-    for run in sorted(runs, key=lambda run: run.seed):
+    for run in sorted(with_floors(runs), key=lambda run: run.seed):
         label = run.method.label()
         require(run.game in GAMES and label in NAMES and run.seed in SEEDS, f"{run.directory} is not in the plan")
         require(run.finished, f"{run.directory} is unfinished")

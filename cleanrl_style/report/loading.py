@@ -77,20 +77,11 @@ def each_seed_once(results: list[Result], left_out: LeftOutRuns) -> list[Result]
     return list(kept.values())
 
 
-def with_floors(results: list[Result]) -> list[Result]:
-    """Give each run the lowest of the finished curves of its task and length, for its area."""
-    floors: dict[tuple[str, int], np.ndarray | float] = defaultdict(lambda: np.inf)
-    for run in results:
-        if run.finished:
-            floors[run.game, run.steps[-1]] = np.minimum(floors[run.game, run.steps[-1]], run.backfilled)
-    return [replace(run, floor=floors[run.game, run.steps[-1]]) for run in results]
-
-
 def load_results(runs_dir: Path, unfinished: bool = False, mix_code: bool = False) -> tuple[list[Result], list[str]]:
     """The runs at any depth, with each seed of a cell once, and notes that name all that were left out."""
     left_out: LeftOutRuns = defaultdict(list)
     results = tell_defaults_apart(read_runs(runs_dir, unfinished, left_out))
-    results = with_floors(each_seed_once(results if mix_code else tell_code_apart(results), left_out))
+    results = each_seed_once(results if mix_code else tell_code_apart(results), left_out)
     if not results:
         reasons = "".join(f"; {len(names)} {reason}" for reason, names in left_out.items())
         raise CommandError(f"{runs_dir} holds no finished run with a score{reasons}")

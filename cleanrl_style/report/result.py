@@ -1,6 +1,7 @@
 """One run's result: its method, score, curves and evaluations."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from cleanrl_style.runs import read_config, run_code
 
 PERCENTS = np.arange(1, 101)  # the points of a curve, in percent of the run
 PROTOCOL = "epsilon", "max_episode_frames", "other_code"  # what makes an evaluation one of another kind
+TASK_FLAGS = "env_kwargs", "wrappers", "max_episode_steps", "max_episode_frames", "total_timesteps"
 USUAL_PROTOCOL, UNRECORDED = "epsilon=0.001", "not recorded"
 
 
@@ -102,6 +104,23 @@ class Result:
         games = self.games.assign(episodic_return=returns)
         curve = np.where(self.reached, learning_curve(games, self.steps[-1]), np.nan)
         return replace(self, games=games, returns=curve, floor=np.inf)
+
+
+def with_floors(results: list[Result]) -> list[Result]:
+    """For its area, give each run the lowest of these finished curves that are of the very same task and length.
+
+    Its own first return would not do: an episode that lasts long has the benefit of all that was learned meanwhile.
+    """
+
+    def conditions(run: Result) -> tuple:
+        stickiness = kind_of(run.flags).stickiness(run.flags)
+        return run.game, run.task_code, stickiness, *(text(run.flags.get(name)) for name in TASK_FLAGS)
+
+    floors: dict[tuple, np.ndarray | float] = defaultdict(lambda: np.inf)
+    for run in results:
+        if run.finished:
+            floors[conditions(run)] = np.minimum(floors[conditions(run)], run.backfilled)
+    return [replace(run, floor=np.minimum(run.floor, floors[conditions(run)])) for run in results]
 
 
 def learning_curve(games: pd.DataFrame, total: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from cleanrl_style.report.csv_files import column_name
 from cleanrl_style.report.methods import Method, shared_changes
 from cleanrl_style.report.naming import find_methods, joined, named_methods
 from cleanrl_style.report.ranges import read_ranges
-from cleanrl_style.report.result import Result
+from cleanrl_style.report.result import Result, with_floors
 from cleanrl_style.runs import baselines, read_table
 
 BASELINES = {"standard": ("human_random", 0.95), "thesis": ("thesis_human_random", 0.80)}  # a table, and a confidence
@@ -62,7 +62,8 @@ class Study:
         self.own_methods = {(run.game, shown_as[run.method]): run.method for run in results if run.method in shown_as}
         self.reference = None if view.reference is None else self._find_reference(view.reference, results, shown_as)
 
-        self.results = [replace(run, method=shown_as[run.method]) for run in results if run.method in shown_as]
+        shown = with_floors([run for run in results if run.method in shown_as])
+        self.results = [replace(run, method=shown_as[run.method]) for run in shown]
         self.results.sort(key=lambda result: (result.game, self.methods.index(result.method), result.seed))
         self.curve_cells: dict[tuple[str, Method], list[Result]] = {}  # with any unfinished runs
         self.cells: dict[tuple[str, Method], list[Result]] = {}  # without

@@ -122,6 +122,12 @@ def test_a_tasks_options_wrappers_and_source_tell_runs_apart(add_run, study, sec
     assert ("2 versions of CartPole-v1" in notes) == ("task_code" in labels[0])
 
 
+def test_counters_that_started_differently_are_never_pooled(add_run, study):
+    for seed, frames in enumerate(["0", "0", "500"]):
+        add_run(1.0, SMALL, {"density": "Mine()", "density_settings": {"frames": frames}}, seed=seed)
+    assert study(mix_code=True)[0].tables["scores"].seeds.tolist() == [2, 1]
+
+
 def test_methods_that_share_no_task_can_have_one_name(add_run, study):
     for task, kappa, score in ("A-v0", 0.1, 3.0), ("B-v0", 0.2, 5.0):
         add_run(score, SMALL, env_id=task, kappa=kappa)

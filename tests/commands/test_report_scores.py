@@ -61,6 +61,24 @@ def test_a_late_first_episode_gains_nothing(add_run, study):
     assert (rising, late_rising) == pytest.approx((46.225, 46.225 + sum(range(1, 10)) / 2 / 100))
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"env_id": "Other-v0"},
+        {"env_kwargs": '{"pay": -100}'},
+        {"wrappers": ["mine:Scale"]},
+        {"max_episode_steps": 30},
+        {"config": {"task_code": "edited"}},
+        {"kappa": 1.0},  # the same task, but not shown
+    ],
+)
+def test_an_area_depends_on_no_run_of_another_task_and_on_none_that_is_hidden(add_run, study, other):
+    add_run(algorithm="states_sql_small", episodes=[(250, 1), (1_000, 1)], total_timesteps=1_000)
+    add_run(algorithm="states_sql_small", episodes=[(1, -100), (1_000, -100)], total_timesteps=1_000, seed=2, **other)
+    made, _ = study(mix_code=True, methods=("dqn_states",) if "kappa" in other else ())
+    assert made.tables["runs"].query("seed == 1").area.tolist() == [1]
+
+
 @pytest.mark.parametrize("limit, cut, normalised", [(1_000, 1, False), (1_000, 0, True), (108_000, 1, True)])
 def test_episodes_that_a_lower_time_limit_cut_are_not_human_normalised(add_run, study, limit, cut, normalised):
     for algorithm, frames in ("states_sql", limit), ("rainbow", 108_000):

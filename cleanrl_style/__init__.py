@@ -1,1 +1,1 @@
-"""The workflow around the scripts, one command a module: sweep, report, evaluate, pseudo_counts and benchmark."""
+"""The workflow around the scripts: one module or folder for each command, and the helpers that they share."""

@@ -35,7 +35,7 @@ import tyro
 from tqdm import tqdm
 
 from cleanrl_style import runs, tasks
-from cleanrl_style.agents import stock_script
+from cleanrl_style.agents import kind_of, stock_script
 from cleanrl_style.cli import run_command
 from cleanrl_style.errors import CommandError, NeedsUpgrade, errors_of, require
 from cleanrl_style.files import read_json, read_tensors, replacing, write_text
@@ -101,6 +101,15 @@ def continuing_command(run_dir: Path, config: Config) -> str:
     if script is not SMALL:
         settings["mix_code"] = True
     return shlex.join(["python", config["script"], *as_flags(settings, script.Args())])
+
+
+def caveats(config: Config) -> Iterator[str]:
+    """Where today's code would not do what the run's own did."""
+    flags = config["args"]
+    if config["upgraded_from"] == 1 and flags.get("shuffle_beta"):
+        yield "Its --shuffle-beta handed terminal transitions' β to the others, so it is no control. Make it again."
+    if not config["finished"] and kind_of(flags).stickiness(flags):
+        yield "Sticky actions are now drawn another way, and spare the serve, so its episodes will differ."
 
 
 # ---- An Atari run's checkpoint ----
@@ -291,8 +300,11 @@ def upgrade_run(path: Path, mix_code: bool) -> bool:
     if converted:
         print(f"Converted {path}", flush=True)
     config = runs.read_config(path) if path.is_dir() else {}
-    if "upgraded_from" in config and not config["finished"]:
-        print(f"To continue it: {continuing_command(path, config)}", flush=True)
+    if "upgraded_from" in config and (converted or not config["finished"]):
+        for caveat in caveats(config):
+            print(f"Note on {path}: {caveat}")
+        if not config["finished"]:
+            print(f"To continue it: {continuing_command(path, config)}", flush=True)
     return converted
 
 

@@ -38,6 +38,9 @@ class OnGpu(torch.Tensor):
     def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
         return compute(operator, args, kwargs or {})
 
+    def __format__(self, spec):
+        return format(self.held, spec)  # torch formats a scalar as a number only if it is of no subclass
+
     def __deepcopy__(self, memo):
         twin = self.detach().clone()
         return torch.nn.Parameter(twin, self.requires_grad) if isinstance(self, torch.nn.Parameter) else twin

@@ -178,6 +178,15 @@ def test_a_game_with_no_v4_id_keeps_its_plain_actions(command):
     assert {"env_id": "ALE/Surround-v5", "repeat_action_probability": 0}.items() <= config(swept_run())["args"].items()
 
 
+def test_it_says_where_todays_code_differs_from_the_runs(version, command):
+    assert "Note" not in command("runs", "stopped/rainbow")
+    for path in STOPPED.glob("checkpoint.*"):
+        path.unlink()
+    edit_config(STOPPED, args=config(STOPPED)["args"] | {"env_id": "ALE/Breakout-v5", "shuffle_beta": True})
+    output = command(STOPPED)
+    assert "Sticky actions" in output and ("Make it again" in output) == (version == 1)
+
+
 @only_format_1
 def test_a_game_that_ended_well_within_the_limit_was_not_cut(command):
     edit_config(STOPPED, args=config(STOPPED)["args"] | {"max_episode_frames": 400})

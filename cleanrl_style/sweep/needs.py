@@ -11,8 +11,8 @@ import cts
 
 # A transition in Atari's replay, by its steps, on the one of the thesis's games that compresses worst. From four steps
 # on, its two states share no frame. `benchmark --compression` measures it.
-TRANSITION_BYTES = {1: 2_300, 2: 2_600, 3: 2_900, 4: 3_150}
-PROCESS_BYTES = 0.35e9  # Python, torch and the task
+TRANSITION_BYTES = {1: 2_350, 2: 2_650, 3: 2_950, 4: 3_200}
+ATARI_PROCESS_BYTES, GYM_PROCESS_BYTES = 0.45e9, 0.35e9  # Python, torch and the task
 WEIGHT_COPIES = 5  # two networks, the gradients and Adam's two moments
 
 
@@ -33,7 +33,7 @@ def atari_run(script: ModuleType, args: Any) -> Gigabytes:
     replay = min(args.buffer_size, args.total_timesteps) * TRANSITION_BYTES[min(args.n_step, 4)]
     checkpoint = (WEIGHT_COPIES - 1) * weights + table + replay
     return Gigabytes(
-        memory=(PROCESS_BYTES + WEIGHT_COPIES * weights + table + 2 * replay) / 1e9,  # a save copies replay
+        memory=(ATARI_PROCESS_BYTES + weights + 2 * checkpoint) / 1e9,  # a resume briefly holds the checkpoint twice
         disk=2 * checkpoint / 1e9,  # a save briefly holds the old one too
         finished_disk=(weights + table / 10) / 1e9 + 0.001,  # the table is kept compressed
     )
@@ -49,7 +49,7 @@ def gym_run(script: ModuleType, args: Any, env: gym.Env) -> Gigabytes:
     replay = min(args.buffer_size, args.total_timesteps) * (2 * state + 16)
     update = args.batch_size * state * 16 * 3  # the convolution's 16 channels, their ReLU and its gradient
     files = (weights + table) / 1e9 + 0.001
-    return Gigabytes((PROCESS_BYTES + WEIGHT_COPIES * weights + table + replay + update) / 1e9, files, files)
+    return Gigabytes((GYM_PROCESS_BYTES + WEIGHT_COPIES * weights + table + replay + update) / 1e9, files, files)
 
 
 def at_once(runs: Sequence[Gigabytes], workers: int) -> tuple[float, float]:

@@ -23,7 +23,7 @@ from cleanrl_style.report.loading import load_results
 from cleanrl_style.report.methods import identify
 from cleanrl_style.runs import load_script, read_table
 from cleanrl_style.sweep import __main__ as sweep
-from cleanrl_style.sweep import local
+from cleanrl_style.sweep import local, needs
 from cleanrl_style.sweep.job import Job
 from cleanrl_style.tuned import TUNED
 
@@ -70,10 +70,10 @@ def dry_run(line, capsys):
 
 def test_the_default_is_the_thesiss_table(capsys):
     run("--dry-run --workers 2")
-    *commands, count, needs = capsys.readouterr().out.splitlines()
+    *commands, count, sizes = capsys.readouterr().out.splitlines()
     groups = [command.split()[0] for command in commands]
     assert len(set(commands)) == 600 and len(set(groups)) == 120 and groups[:120] * 5 == groups
-    assert "600 to go" in count and "4.6 GB of memory" in needs and "GB of disk" in needs
+    assert "600 to go" in count and "3.9 GB of memory" in sizes and "GB of disk" in sizes
 
 
 @pytest.mark.parametrize("game, names", [("pong", THESIS_METHODS | PRESETS), ("Acrobot-v1", SMALL_METHODS)])
@@ -313,6 +313,13 @@ def test_a_run_of_an_earlier_format_gets_the_command_that_upgrades_the_whole_swe
     rewrite_config(run_dir, **changes)
     with pytest.raises(CommandError, match=r"^.*of-old/seed_1 .*: python -m cleanrl_style\.upgrade 'my runs'$"):
         run("--games breakout --runs-dir 'my runs' --mix-code")
+
+
+def test_the_memory_of_an_atari_run_is_as_measured(monkeypatch):
+    """By `benchmark --replay` on Breakout: 519 bytes a transition, a peak of 1.76 GB, and a checkpoint of 0.68."""
+    monkeypatch.setitem(needs.TRANSITION_BYTES, 1, 519)
+    memory, disk, _ = needs.atari_run(states_sql_atari, states_sql_atari.Args())
+    assert 1 <= memory / 1.76 < 1.1 and 1 <= disk / (2 * 0.68) < 1.1
 
 
 def test_the_memory_of_a_run_follows_the_size_of_its_states(own_task, capsys):

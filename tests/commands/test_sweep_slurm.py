@@ -51,7 +51,7 @@ def options(script):
 def test_the_array_asks_for_what_the_user_named(submitted):
     line = "--games pong --workers 2 --partition gpu --account 'my lab' --time 2-00:00 --gpus a100:1 --cpus 3"
     ((script, _),) = submitted(line)
-    assert {"array=0-4%2", "partition=gpu", "account='my lab'", "time=2880", "gres=gpu:a100:1", "mem=12G"} <= options(
+    assert {"array=0-4%2", "partition=gpu", "account='my lab'", "time=2880", "gres=gpu:a100:1", "mem=11G"} <= options(
         script
     )
     assert re.search(r"^srun .* --cpus-per-task=3 ", script, re.MULTILINE) and "wckey" not in script

@@ -27,7 +27,7 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
-# Generated code, and the GPU's checks on the CPU. It needs a C++ compiler.
+# Longer trainings, generated code, and the GPU's checks on the CPU. It needs a C++ compiler.
 test-slow: .venv/installed
 	$(BIN)/pytest --quiet --numprocesses 2 tests/slow
 

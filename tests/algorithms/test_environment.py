@@ -166,8 +166,8 @@ def test_the_stored_id_is_gymnasiums_and_an_action_sticks_at_each_frame(typed, g
     env.reset(seed=0)
     assert env.unwrapped.ale.getFloat("repeat_action_probability") == 0  # or the two would add up
     screen = env.unwrapped.ale.getScreenGrayscale()
-    monkeypatch.setattr(env.unwrapped, "step", lambda _: (screen, 0.0, False, False, {}))  # for speed
-    pressed = spy(monkeypatch, env.unwrapped, "step", lambda action: action)
+    monkeypatch.setattr(type(env.unwrapped), "step", lambda *_: (screen, 0.0, False, False, {}))  # for speed
+    pressed = spy(monkeypatch, type(env.unwrapped), "step", lambda _, action: action)
     for step in range(1000):
         env.step(step)
     late = np.reshape(pressed, (-1, 4)) != np.arange(1000)[:, None]

@@ -113,11 +113,11 @@ def test_a_run_dir_that_is_a_file_is_refused(tmp_path, monkeypatch):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory. Tried to allocate"), MemoryError()])
+@pytest.mark.parametrize("error, text", [(torch.OutOfMemoryError, "CUDA out of memory."), (MemoryError, "")])
 @pytest.mark.parametrize("owner, step", [(torch, "load"), (torch.optim.Adam, "load_state_dict"), (torch, "save")])
-def test_lack_of_memory_is_named_and_the_checkpoint_never_blamed(error, owner, step, tmp_path, monkeypatch):
+def test_lack_of_memory_is_named_and_the_checkpoint_never_blamed(error, text, owner, step, tmp_path, monkeypatch):
     def fail(*_, **__):
-        raise error
+        raise error(text)
 
     stop_at(sql_atari, tiny(sql_atari, tmp_path, checkpoint_frequency=30), 50)
     before = (tmp_path / "checkpoint.pt").read_bytes()

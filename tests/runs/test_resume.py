@@ -51,16 +51,25 @@ def unbroken(tmp_path_factory):
     return train(settings(tmp_path_factory.mktemp("unbroken")))
 
 
+@pytest.fixture(scope="module")
+def stopped_once(tmp_path_factory):
+    stop_at(states_sql_atari, settings(run_dir := tmp_path_factory.mktemp("stopped")), 130)
+    return run_dir
+
+
 @pytest.fixture
-def stopped(tmp_path):
-    stop_at(states_sql_atari, settings(tmp_path), 130)
-    return tmp_path
+def stopped(stopped_once, tmp_path):
+    return shutil.copytree(stopped_once, tmp_path, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-@pytest.mark.parametrize("changes", [{}, {"noisy": False, "n_step": 5, "buffer_size": 20}])
+@pytest.mark.parametrize(
+    "script, changes",
+    [
+        *((script, {}) for script in SCRIPTS),
+        (states_sql_atari, {"noisy": False, "n_step": 5, "buffer_size": 20, "shuffle_beta": True}),
+    ],
+)
 def test_a_run_stopped_many_times_equals_an_unbroken_one(script, changes, tmp_path):
-    changes = changes | ({"shuffle_beta": True} if script is states_sql_atari and changes else {})
     args = settings(tmp_path / "broken", script, **changes)
     for step in 10, 50, 101, 199:
         stop_at(script, args, step)

@@ -2,14 +2,13 @@
 
 DQN's target is r + γ·max Q(s′). Here it is r + γ·mellowmax(Q(s′), β), with β = β_min + κ·n(s′). Mellowmax runs from the
 mean of Q to its maximum as β grows, and n counts a state's value updates. β shapes the target, and never the acting.
-This is an independent implementation of Algorithm 1 in Dailin Hu's MSc thesis, StaTeS-SQL (UC Irvine, 2022).
 
     python states_sql.py --env-id Acrobot-v1               # needs cts.py; also MinAtar/Breakout-v1, or module:Env-v0
     python states_sql.py --kappa 0 --beta-min 1e9          # DQN
     python states_sql.py --kappa 0 --beta-min 10           # a fixed β
     python states_sql.py --counter clock --kappa 0.0001    # β linear in time: κ·batch size·updates
     python states_sql.py --shuffle-beta                    # the control: the same β, with no tie to the state
-"""
+An independent implementation of Algorithm 1 in Dailin Hu's MSc thesis, StaTeS-SQL (UC Irvine, 2022)."""
 
 # /// script
 # requires-python = ">=3.11"
@@ -59,7 +58,7 @@ class Args:
     kappa: Annotated[float, Field(ge=0, le=1e20)] = 0.01  # κ, the growth of β with each counted value update
     beta_min: Annotated[float, Field(ge=1e-10, le=1e20)] = 1e-7  # β for a state that has never been updated
     shuffle_beta: bool = False  # permute β among each batch's transitions that bootstrap
-    counter: Literal["auto", "hash", "clock"] = "auto"  # auto is CTS for binary images, and else hash
+    counter: Literal["auto", "hash", "cts", "clock"] = "auto"  # auto is cts on MinAtar, and else hash
     hash_bits: Annotated[int, Field(ge=1, le=1024)] = 16  # for real-valued states: more bits make smaller cells
     learning_rate: Annotated[Share, Field(gt=0)] = 2e-3  # Adam's first step size
     anneal_lr: bool = True  # lower the step size linearly, to 0 at the end of the run
@@ -89,7 +88,7 @@ def train(args: Args, counter: Any = None) -> Path:
     """Returns the run's directory. `counter` may be any nn.Module with pseudo_count(obs) → [B] and update(obs)."""
     args = checked(args)
     with ExitStack() as cleanup:
-        seed_generators(args.seed, cleanup)
+        seed_generators(args.seed, cleanup)  # torch's, numpy's and Python's
         env = cleanup.enter_context(make_env(args))
         run = Run(args, env, counter, cleanup)
         if run.finished:
@@ -97,14 +96,13 @@ def train(args: Args, counter: Any = None) -> Path:
         rng = np.random.default_rng(args.seed)
         n_actions = int(gym.spaces.flatdim(env.action_space))
         online = QNetwork(args, env.observation_space, n_actions)
-        target = copy.deepcopy(online).requires_grad_(False)
+        target = copy.deepcopy(online).requires_grad_(False)  # so no gradient flows through the target
         optimizer = torch.optim.Adam(online.parameters(), args.learning_rate, fused=True)
         state = np.dtype((np.float32, env.observation_space.shape))
         fields = {"obs": state, "action": np.int64, "reward": np.float32, "next_obs": state, "terminal": np.float32}
         replay = np.zeros(args.buffer_size, list(fields.items()))  # a table with a row for each transition
         progress = np.arange(args.total_timesteps + 1) / args.total_timesteps
         epsilon = np.interp(progress, [0, args.exploration_fraction], [args.start_e, args.end_e])
-
         obs, _ = env.reset(seed=args.seed)
         for step in run.steps:
             if rng.random() < epsilon[step]:
@@ -116,7 +114,7 @@ def train(args: Args, counter: Any = None) -> Path:
             replay[(step - 1) % args.buffer_size] = (obs, action, reward, next_obs, terminated)  # a time-out bootstraps
             obs = next_obs
             if terminated or truncated:
-                run.log_episode(step, cut=not terminated)
+                run.log_episode(step, cut=not terminated)  # before the reset, which clears the return
                 obs, _ = env.reset()
 
             if step > args.learning_starts and step % args.train_frequency == 0:
@@ -182,16 +180,13 @@ class HashCounter(nn.Module):
 def make_counter(args: Args, space: Any, first_obs: Tensor) -> nn.Module:
     if args.counter == "clock":
         return HashCounter(first_obs, bits=0)  # with no plane, all states share one cell
-    if len(space.shape) == 3:
-        height, width, channels = space.shape
-        is_binary = space.dtype.kind in "biu" and space.low.min() == 0 and space.high.max() == 1
-        if args.counter == "auto" and is_binary and height == width and channels <= 10:
-            model = cts.ChannelCTS(size=height, levels=channels + 1)
-            if len(model.symbols(first_obs).unique(dim=0)) > 0.9 * len(first_obs.unique(dim=0)):
-                return model  # its one symbol for a pixel tells the states apart
-    elif space.dtype.kind in "biu":  # booleans or integers
-        return HashCounter(first_obs, bits=None)
-    return HashCounter(first_obs, args.hash_bits)
+    is_board = len(space.shape) == 3 and space.shape[0] == space.shape[1] and space.shape[2] <= 10
+    is_binary_board = is_board and space.dtype.kind in "biu" and space.low.min() == 0 and space.high.max() == 1
+    if args.counter == "cts" or (args.counter == "auto" and "MinAtar/" in args.env_id and is_binary_board):
+        require(is_binary_board, "--counter cts needs square binary images of at most 10 channels")
+        return cts.ChannelCTS(size=space.shape[0], levels=space.shape[2] + 1)  # it sees a pixel's last lit channel
+    is_exact = len(space.shape) == 1 and space.dtype.kind in "biu"  # a vector of booleans or integers
+    return HashCounter(first_obs, None if is_exact else args.hash_bits)
 
 
 def make_env(args: Args, **options: Any) -> gym.Env:
@@ -213,6 +208,9 @@ def make_env(args: Args, **options: Any) -> gym.Env:
             raise
         advice = " (for Atari, use states_sql_atari.py)" if "ALE/" in args.env_id or "Frameskip" in args.env_id else ""
         raise RunError(f"--env-id {' --wrappers '.join([args.env_id, *args.wrappers])}: {error}{advice}") from error
+    for layer in layers(env):
+        if isinstance(layer, gym.wrappers.NormalizeReward) and "<RecordEpisodeStatistics<" not in str(env):
+            layer.env = gym.wrappers.RecordEpisodeStatistics(layer.env)  # to log returns as the task paid them
     return env if "<RecordEpisodeStatistics<" in str(env) else gym.wrappers.RecordEpisodeStatistics(env)
 
 
@@ -225,13 +223,14 @@ def read_states(env: Any) -> gym.Env:
         except (NotImplementedError, ValueError):
             raise RunError(f"the state's {name} is not an array. Convert it or drop it with --wrappers") from None
     flat: Any = gym.spaces.flatten_space(space)
-    require(len(flat.low) <= 4096, f"a state has {len(flat.low)} numbers, more than 4096. Shrink it with --wrappers")
+    require(flat.low.size <= 4096 and len(shape) <= 3, "states past 4096 numbers or 3 axes need --wrappers")
     vector = image = np.arange(flat.low.size)  # the place in the flat state that each number is read from
     if len(shape) == 2 and flat.high.max() == 255:  # grey
         image = vector.reshape(*shape, 1)
     elif len(shape) == 3:
-        looks_channels_first = shape[0] < min(shape[1:]) or shape[0] != shape[1] == shape[2]
-        image = np.moveaxis(vector.reshape(shape), 0 if getattr(env, "channels_first", looks_channels_first) else 2, 2)
+        first = shape[0] < min(shape[1:]) or shape[0] != shape[1] == shape[2]  # channels, in [3, 12, 16] or [16, 8, 8]
+        first = env.get_wrapper_attr("channels_first") if env.has_wrapper_attr("channels_first") else first
+        image = np.moveaxis(vector.reshape(shape), 0 if first else 2, 2)
     places = image if min(image.shape[:2]) >= 3 else vector  # the convolution must fit
     box = gym.spaces.Box(flat.low[places], flat.high[places], dtype=flat.dtype)
     return gym.wrappers.TransformObservation(env, lambda x: np.asarray(gym.spaces.flatten(space, x), "f4")[places], box)
@@ -249,14 +248,14 @@ class QNetwork(nn.Module):
         self(torch.zeros(1, *space.shape))  # gives the lazy layers their sizes
 
     def forward(self, obs: Tensor) -> Tensor:
-        if self.white is not None:  # the brightest value so far: a grid of codes, such as MiniGrid's, never nears 255
+        if self.white is not None:  # MiniGrid's codes never near 255, so training raises this to the most seen
             obs = obs / (self.white.clamp_(min=obs.max()) if self.training else self.white)
         if self.conv is not None:
             obs = self.conv(obs.permute(0, 3, 1, 2)).relu().flatten(1)
         return self.layers(obs)
 
 
-# ==== Nothing below changes what is learned: checks and the run's files. Skip it freely. ====
+# ==== Nothing below is part of the method: checks, seeding and the run's files. Skip it freely. ====
 
 ALGORITHM = "states_sql_small"
 SOURCES = [Path(globals().get("__file__", "notebook")), Path(cts.__file__)]  # a run is tied to the code in these files
@@ -308,11 +307,12 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def task_code(env: gym.Env, args: Args) -> str:
-    """A checksum of the files that define the task and its wrappers, and register it, but for gymnasium's own."""
+def task_code(env: Any, args: Args) -> str:
+    """A checksum of the task's registered options, and the files that define and register it and its wrappers."""
     names = {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__} | {args.env_id.split(":")[0]}
     files = [Path(getattr(sys.modules.get(n), "__file__", "")) for n in sorted(names) if n.split(".")[0] not in STOCK]
-    return hex(zlib.crc32("".join(file.read_text("utf-8-sig", "replace") for file in files if file.is_file()).encode()))
+    options = [repr(option).split(" at 0x")[0] for option in gym.spec(env.unwrapped.spec.id).kwargs.items()]
+    return hex(zlib.crc32(repr([options, [f.read_bytes().splitlines() for f in files if f.is_file()]]).encode()))
 
 
 class Run:
@@ -326,9 +326,9 @@ class Run:
         self.config: dict[str, Any] = {"format_version": 3, "defaults_version": 2, "algorithm": ALGORITHM}
         self.config |= {"script": SOURCES[0].name, "script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()]}
         self.config |= {"task_code": task_code(env, args), "args": json.loads(json.dumps(settings)), "density": None}
-        if counter is not None:  # a counter of your own is told from another by the values that it starts with
-            held = vars(counter) | dict(counter.named_buffers())
-            plain = {name: f"{x}" for name, x in held.items() if np.isscalar(x) or getattr(x, "shape", None) == ()}
+        if counter is not None:  # a counter of your own is told from another by the scalars and shapes it starts with
+            held = counter.state_dict() | {name: x for name, x in vars(counter).items() if np.isscalar(x)}
+            plain = {name: f"{getattr(x, 'shape', ()) or x}"[:200] for name, x in held.items() if name != "training"}
             self.config |= {"density": f"{type(counter).__name__}({counter.extra_repr()})", "density_settings": plain}
         self.finished = any((self.dir / name).exists() for name in FILES) and self._has_finished()
         if not self.finished:

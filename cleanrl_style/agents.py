@@ -407,6 +407,6 @@ class GymAgent(TrainedAgent):
         space: Any = self.env.observation_space
         if self.config.get("density"):
             return None
-        hashed = "planes" in state and self.args.counter == "auto"  # which `auto` chose by the run's first states
-        args = replace(self.args, counter="hash") if hashed else self.args
+        was_cts = "planes" not in state and "wrappers" in vars(self.args)  # `auto` once took CTS for any boolean board
+        args = replace(self.args, counter="cts") if was_cts else self.args
         return self.script.make_counter(args, space, torch.zeros(1, *space.shape))

@@ -7,6 +7,7 @@ import numpy as np
 
 import states_sql
 
+FLATTEN = "gymnasium.wrappers:FlattenObservation"
 RELEASE_SETTINGS: dict[str, Any] = {"env_kwargs": "{}", "wrappers": (), "anneal_lr": False}
 
 
@@ -26,18 +27,20 @@ def release_wrappers(space: gym.Space) -> tuple[str, ...]:
     """The wrappers under which states are read as in a run that stored none: any [H, W, C] an image, and no other."""
     shape, task = space.shape or (), gym.Env()
     task.observation_space = space
+    if len(shape) > 3:
+        return (FLATTEN,)
     is_image = len(shape) == 3 and min(shape[:2]) >= 3
     read_now = states_sql.read_states(task).observation_space.shape or ()
     if is_image:
         return () if read_now == shape else ("cleanrl_style.tasks:ChannelsLast",)
-    return () if len(read_now) == 1 else ("gymnasium.wrappers:FlattenObservation",)
+    return () if len(read_now) == 1 else (FLATTEN,)
 
 
 def release_settings(env_id: str) -> dict[str, Any]:
     """The settings that a run of version 0.2 lacks, with the values that it used."""
-    with states_sql.make_env(states_sql.Args(env_id=env_id)) as env:
-        reader = next(layer for layer in states_sql.layers(env) if isinstance(layer, gym.ObservationWrapper))
-    return RELEASE_SETTINGS | {"wrappers": release_wrappers(reader.env.observation_space)}
+    with states_sql.make_env(states_sql.Args(env_id=env_id, wrappers=(FLATTEN,))) as env:  # which takes any shape
+        flatten = next(layer for layer in states_sql.layers(env) if isinstance(layer, gym.wrappers.FlattenObservation))
+    return RELEASE_SETTINGS | {"wrappers": release_wrappers(flatten.env.observation_space)}
 
 
 def freeze_statistics(env: gym.Env, statistics: list[dict[str, Any]]) -> None:

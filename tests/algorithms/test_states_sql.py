@@ -188,9 +188,9 @@ def test_vectors_are_counted_alike_at_any_scale_and_with_a_constant_feature():
 @pytest.mark.parametrize(
     "space, counter, kind",
     [
-        (Box(0, 1, (10, 10, 4), bool), "auto", cts.ChannelCTS),
-        (Box(0, 1, (10, 10, 4), bool), "hash", HashCounter),
-        (Box(0, 1, (6, 6, 2), np.int8), "auto", cts.ChannelCTS),
+        (Box(0, 1, (10, 10, 4), bool), "cts", cts.ChannelCTS),
+        (Box(0, 1, (10, 10, 4), bool), "auto", HashCounter),
+        (Box(0, 1, (6, 6, 2), np.int8), "cts", cts.ChannelCTS),
         (Box(0, 255, (7, 7, 3), np.uint8), "auto", HashCounter),
     ],
 )
@@ -215,14 +215,17 @@ def test_a_plane_that_hides_the_others_does_not_give_all_states_one_count(rows_l
 
 
 @pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
-def test_minatar_is_counted_by_cts(game):
-    env = make_env(Args(env_id=f"MinAtar/{game}-v1"))
-    env.action_space.seed(0)
-    states = [env.reset(seed=0)[0]]
-    while len(states) < Args.learning_starts:
-        obs, _, terminated, *_ = env.step(env.action_space.sample())
-        states.append(env.reset()[0] if terminated else obs)
-    assert type(make_counter(Args(), env.observation_space, torch.tensor(np.array(states)))) is cts.ChannelCTS
+@pytest.mark.parametrize("counter, kind", [("auto", cts.ChannelCTS), ("hash", HashCounter)])
+def test_minatar_is_counted_by_cts_unless_you_ask_for_the_hash(game, counter, kind):
+    args = Args(env_id=f"MinAtar/{game}-v1", counter=counter)
+    space = make_env(args).observation_space
+    assert type(make_counter(args, space, torch.zeros(1, *space.shape))) is kind
+
+
+@pytest.mark.parametrize("space", [Box(0, 1, (4,)), Box(0, 255, (6, 6, 3), np.uint8), Box(0, 1, (6, 7, 2), bool)])
+def test_cts_refuses_what_it_cannot_count(space):
+    with pytest.raises(states_sql.RunError, match="--counter cts needs"):
+        make_counter(Args(counter="cts"), space, torch.zeros(1, *space.shape))
 
 
 def test_beta_and_entropy_are_logged_over_the_transitions_that_bootstrap(tmp_path):

@@ -141,6 +141,14 @@ def test_a_counter_with_other_settings_is_another_experiment(tmp_path):
             train(small(tmp_path), counter)
 
 
+def test_a_hash_of_other_bits_or_with_earlier_counts_is_another_experiment(tmp_path):
+    used = states_sql.HashCounter(torch.zeros(1, 4), 2)
+    train(small(tmp_path), used)
+    for counter in states_sql.HashCounter(torch.zeros(1, 4), 32), used:
+        with pytest.raises(RunError, match="another experiment: the counter"):
+            train(small(tmp_path), counter)
+
+
 def test_options_are_one_setting_however_they_are_spelt(tmp_path):
     for options in '{"map_name":"8x8","is_slippery":false}', '{ "is_slippery": false, "map_name": "8x8" }':
         train(small(tmp_path, env_id="FrozenLake-v1", env_kwargs=options))

@@ -1,5 +1,6 @@
 """states_sql.py on tasks as users write them."""
 
+import json
 import random
 import sys
 from itertools import count
@@ -12,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence, Space, 
 from support import config, rows, same_weights, small, weights
 
 import states_sql
-from cleanrl_style import tasks
+from cleanrl_style import agents, tasks
 from states_sql import Args, QNetwork, RunError, make_env, train
 
 NAMES = count()
@@ -93,13 +94,29 @@ def test_how_states_are_read_now_and_for_a_model_of_the_release(space, now, in_t
     )
 
 
-def test_a_wrapper_says_where_the_channels_are():
-    name = corridor(pixels(9, 4, 5), None)
-    assert make_env(Args(env_id=name, wrappers=("cleanrl_style.tasks:ChannelsFirst",))).observation_space.shape == (
+def test_a_wrapper_at_any_depth_says_where_the_channels_are():
+    wrappers = "cleanrl_style.tasks:ChannelsFirst", "gymnasium.wrappers:NormalizeReward"
+    assert make_env(Args(env_id=corridor(pixels(9, 4, 5), None), wrappers=wrappers)).observation_space.shape == (
         4,
         5,
         9,
     )
+
+
+def test_four_axes_are_refused_and_a_model_of_the_release_has_them_flattened():
+    name = corridor(pixels(2, 8, 8, 3), None)
+    with pytest.raises(RunError, match="3 axes need --wrappers"):
+        make_env(Args(env_id=name))
+    assert make_env(Args(env_id=name, **tasks.release_settings(name))).observation_space.shape == (384,)
+
+
+def test_a_board_that_the_release_counted_with_cts_gets_that_counter_back(tmp_path):
+    name = corridor(Box(0, 1, (12, 12, 2), bool), lambda cell: picture(cell, 2, 1))
+    stored = config(train(small(tmp_path, env_id=name, counter="cts")))
+    stored["args"]["counter"] = "auto"
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    agent = agents.load(tmp_path)
+    assert agent.beta(agent.env.reset()[0]) > 0.1
 
 
 def test_a_grid_of_small_codes_is_learned_as_bright_pixels_are(tmp_path):
@@ -132,8 +149,9 @@ def test_any_reward_of_one_number_trains_with_or_without_a_recorder(pay, wrap, t
     assert same_run(tmp_path, corridor(pay=pay, wrap=wrap), corridor())
 
 
-def test_a_recorder_inside_a_wrapper_gives_the_tasks_own_return(tmp_path):
-    wrappers = "gymnasium.wrappers:RecordEpisodeStatistics", "gymnasium.wrappers:NormalizeReward"
+@pytest.mark.parametrize("names", [["NormalizeReward"], ["RecordEpisodeStatistics", "NormalizeReward"]])
+def test_returns_are_logged_as_paid_when_rewards_are_normalised(names, tmp_path):
+    wrappers = tuple(f"gymnasium.wrappers:{name}" for name in names)
     episodes = rows(train(small(tmp_path, wrappers=wrappers)) / "episodes.csv")
     assert episodes and all(row["episodic_return"] == row["episodic_length"] for row in episodes)
 
@@ -181,16 +199,27 @@ def test_a_state_that_is_no_array_is_named(space, part):
         make_env(Args(env_id=corridor(space)))
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_the_options_that_a_task_is_registered_with_are_its_code(tmp_path):
+    def run(cells):
+        gym.register("Registered-v0", Corridor, kwargs={"space": Discrete(cells), "draw": lambda cell: cell})
+        return train(small(tmp_path, env_id="Registered-v0"))
+
+    assert run(6) == run(6)
+    with pytest.raises(RunError, match="the task's code was"):
+        run(7)
+
+
 FILES = {
-    "own_task": "import gymnasium, own_rules\ngymnasium.register('Own-v0', 'own_rules:Task', max_episode_steps=20)\n",
-    "own_rules": "from gymnasium.envs.classic_control import CartPoleEnv\nclass Task(CartPoleEnv):\n    pass\n",
-    "own_wrapper": "import gymnasium\nclass Wrapper(gymnasium.Wrapper):\n    pass\n",
+    "local_task": "import gymnasium\ngymnasium.register('Own-v0', 'local_rules:Task', max_episode_steps=20)\n",
+    "local_rules": "from gymnasium.envs.classic_control import CartPoleEnv\nclass Task(CartPoleEnv):\n    pass\n",
+    "local_wrapper": "import gymnasium\nclass Wrapper(gymnasium.Wrapper):\n    pass\n",
 }
 
 
 @pytest.fixture
 def own_task(tmp_path, monkeypatch):
-    """Runs the command on a task and a wrapper in the current folder, with `edits` in the place of their `pass`."""
+    """Runs the command on a task and a wrapper in the current folder, with `edits` for their `pass`."""
 
     def forget():
         gym.registry.pop("Own-v0", None)
@@ -204,7 +233,8 @@ def own_task(tmp_path, monkeypatch):
             (tmp_path / f"{name}.py").write_text(edited, newline=newline)
         states_sql.main()
 
-    flags = "--env-id own_task:Own-v0 --wrappers own_wrapper:Wrapper --total-timesteps 120 --learning-starts 100"
+    flags = "--env-id local_task:Own-v0 --wrappers local_wrapper:Wrapper"
+    flags += " --total-timesteps 120 --learning-starts 100"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["script", *flags.split(), "--run-dir", "run"])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -220,7 +250,7 @@ def test_the_source_of_a_task_and_its_wrappers_is_the_runs_code(file, own_task):
         own_task(**{file: "reward = 100"})
 
 
-@pytest.mark.parametrize("file", ["own_rules", "own_wrapper"])
+@pytest.mark.parametrize("file", ["local_rules", "local_wrapper"])
 @pytest.mark.parametrize(
     "code, error",
     [

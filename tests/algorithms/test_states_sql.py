@@ -58,7 +58,7 @@ class Endless(gym.Env):
         return self.state, 1.0, False, False, {}
 
 
-gym.register("Corridor-v0", Corridor)
+gym.register("TwoSteps-v0", Corridor)
 gym.register("ResettingCorridor-v0", ResettingCorridor)
 gym.register("Endless-v0", Endless, disable_env_checker=True)
 gym.register("Moving-v0", Endless, disable_env_checker=True, kwargs={"moves": True})
@@ -87,7 +87,7 @@ class FixedCounts(nn.Module):
 
 @pytest.mark.parametrize("settings, betas", [({}, [0.5, 3]), ({"kappa": 0, "beta_min": 1e9}, None)])
 def test_the_soft_values_of_a_tiny_problem_are_learned(settings, betas, tmp_path):
-    args = small(tmp_path, env_id="Corridor-v0", gamma=0.9, end_e=1.0, **LEARNING | settings)
+    args = small(tmp_path, env_id="TwoSteps-v0", gamma=0.9, end_e=1.0, **LEARNING | settings)
     soft = [math.log(math.cosh(beta)) / beta for beta in betas] if betas else [1, 1]
     expected = [[0.5 + 0.9 * value for value in soft], [1, -1], [1, -1]]
     np.testing.assert_allclose(learned_values(args, torch.eye(3), FixedCounts()), expected, atol=0.02)

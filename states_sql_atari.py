@@ -659,7 +659,7 @@ class Run:
         }
         is_own = type(density) is not cts.CTS or density.frames_seen > 0  # then its scalars and shapes identify it
         held = dict(density.named_buffers(), **vars(density), n_weights=sum(map(torch.numel, density.parameters())))
-        plain = {k: f"{getattr(x, 'shape', ()) or x}" for k, x in held.items() if np.isscalar(x) or torch.is_tensor(x)}
+        plain = {k: str(getattr(x, "shape", ()) or x) for k, x in held.items() if np.isscalar(x) or torch.is_tensor(x)}
         self.config["density_settings"] = plain if is_own else None
         if any((self.dir / name).exists() for name in FILES):
             self._adopt(read_config(self.dir))

@@ -44,14 +44,14 @@ OWN: dict[str, dict[str, Any]] = {
         "exploration_fraction": 0.05,
     },
     "LunarLander-v3": {
-        "total_timesteps": 200_000,
-        "learning_rate": 1e-3,
+        "total_timesteps": 600_000,
+        "learning_rate": 2e-3,
         "hidden_units": (128, 128),
-        "buffer_size": 100_000,
+        "buffer_size": 200_000,
         "batch_size": 128,
         "target_network_frequency": 250,
         "end_e": 0.05,
-        "exploration_fraction": 0.12,
+        "exploration_fraction": 0.2,
     },
     "FrozenLake8x8-v1": {
         "total_timesteps": 100_000,

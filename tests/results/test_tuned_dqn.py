@@ -16,7 +16,7 @@ def scores(env_id, method, settings):
     wanted = settings | {"env_id": env_id, "method": method}
     wanted["hidden_units"] = " ".join(map(str, settings["hidden_units"]))
     same = np.all([runs[name] == wanted[name] for name in runs.columns.intersection(list(wanted))], axis=0)
-    assert runs["seed"][same].tolist() == [1, 2, 3, 4, 5]
+    assert runs["seed"][same].tolist() == ([11, 12, 13, 14, 15] if env_id == "LunarLander-v3" else [1, 2, 3, 4, 5])
     return runs["score"][same]
 
 

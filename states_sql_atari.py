@@ -659,8 +659,8 @@ class Run:
         }
         is_own = type(density) is not cts.CTS or density.frames_seen > 0  # then its scalars and shapes identify it
         held = dict(density.named_buffers(), **vars(density), n_weights=sum(map(torch.numel, density.parameters())))
-        plain = {k: str(getattr(x, "shape", ()) or x) for k, x in held.items() if np.isscalar(x) or torch.is_tensor(x)}
-        self.config["density_settings"] = plain if is_own else None
+        plain = {k: getattr(x, "shape", ()) or x for k, x in held.items() if np.isscalar(x) or torch.is_tensor(x)}
+        self.config["density_settings"] = {name: format(x) for name, x in plain.items()} if is_own else None
         if any((self.dir / name).exists() for name in FILES):
             self._adopt(read_config(self.dir))
 

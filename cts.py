@@ -59,7 +59,7 @@ class CTS(nn.Module):
         alphas = 1 / (t + 2)
         w, p = estimates.new_empty(2, DEPTH, self.size**2)  # each frame fills these anew
         w_rows, p_rows, flat_w = w.unbind(), p.unbind(), w.view(-1)  # once, as a view costs as much as a step below
-        inner_nodes = nodes[:, :DEPTH].flatten(1)
+        inner_nodes = nodes[:, :DEPTH].flatten(1).long()  # or scatter_ converts them, frame by frame
         for inner, e, alpha, keep in zip(inner_nodes, estimates, alphas, 1 - 2 * alphas):
             torch.index_select(self.stay, 0, inner, out=flat_w)  # read the paths' w...
             _mix(e.unbind(), w_rows, out=p_rows)
@@ -201,7 +201,7 @@ def _tally(table: Tensor, index: Tensor) -> Tensor:
     found, ones = table.new_empty(index.shape), table.new_ones(index.shape[1:].numel())
     for frame_index, frame_found in zip(index.flatten(1), found.flatten(1)):
         torch.index_select(table, 0, frame_index, out=frame_found)
-        table.scatter_add_(0, frame_index, ones)
+        table.index_add_(0, frame_index, ones)
     return found
 
 

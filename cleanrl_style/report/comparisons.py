@@ -34,14 +34,24 @@ def difference(study: Study, game: str, first: Method, second: Method) -> Estima
     return aggregates.difference(ours, theirs, [paired(study, game, first, second)], study.confidence)
 
 
+def normalised_scores(study: Study, games: Sequence[str], method: Method) -> list[np.ndarray]:
+    return [study.normalised(game, method, study.run_scores(game, method)) for game in games]
+
+
 def normalised_difference(study: Study, games: Sequence[str], first: Method, second: Method) -> Estimate:
     """The same as a share of a task's range, and averaged over the tasks."""
     if not games:
         return np.nan, np.nan, np.nan
-    ours, theirs = (
-        [study.normalised(game, method, study.run_scores(game, method)) for game in games] for method in (first, second)
-    )
+    ours, theirs = (normalised_scores(study, games, method) for method in (first, second))
     return aggregates.difference(ours, theirs, [paired(study, game, first, second) for game in games], study.confidence)
+
+
+def iqm_of_differences(study: Study, games: Sequence[str], first: Method, second: Method) -> Estimate:
+    """The interquartile mean of each seed's normalised difference, which no one task can rule. It needs equal seeds."""
+    if not (games and all(paired(study, game, first, second) for game in games)):
+        return np.nan, np.nan, np.nan
+    ours, theirs = (normalised_scores(study, games, method) for method in (first, second))
+    return aggregates.estimate(aggregates.interquartile_mean, [x - y for x, y in zip(ours, theirs)], study.confidence)
 
 
 def columns(name: str, estimate: Estimate) -> dict[str, float]:
@@ -82,6 +92,7 @@ def comparisons(study: Study) -> pd.DataFrame:
             | columns("normalised_difference", normalised_difference(study, ranged, *pair))
             | {"normalised_games": len(ranged), "fewest_seeds": fewest_seeds(study, ranged, pair)}
             | {"measure": study.view.measure}
+            | columns("iqm_of_differences", iqm_of_differences(study, ranged, *pair))
         )
     return pd.DataFrame(rows)
 

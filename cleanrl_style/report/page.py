@@ -137,9 +137,10 @@ def comparisons(study: Study, tables: Tables) -> list[str]:
         return ["## Comparisons", "None: no task has runs of both StaTeS-SQL, or the --reference, and another method."]
     caption = (
         f"Each pair is compared on the tasks that both have, with {study.confidence:.0%} intervals. The difference is "
-        f"the first method's normalised {study.view.measure} less the second's, averaged over the tasks. The higher "
-        "mean wins a task. The probability of improvement is the chance that a run of the first method beats a run of "
-        "the second on a random task, a tie counting half."
+        f"the first method's normalised {study.view.measure} less the second's, averaged over the tasks. Its IQM is "
+        "the interquartile mean of each seed's difference, where both have the same seeds. The higher mean wins a "
+        "task. The probability of improvement is the chance that a run of the first method beats a run of the second "
+        "on a random task, a tie counting half."
     )
     rows = [
         [
@@ -147,12 +148,14 @@ def comparisons(study: Study, tables: Tables) -> list[str]:
             f"all {row.games}" if row.games == len(study.games) > 1 else row.game_names,
             difference(row, "normalised_difference", "+z.3f")
             + (f", on the {row.normalised_games} with a range" if 0 < row.normalised_games < row.games else ""),
+            difference(row, "iqm_of_differences", "+z.3f"),
             *(beside(str(row.won), row.thesis_won, 0), str(row.tied), str(row.lost)),
             with_interval(row.probability_of_improvement, row.low, row.high, one_seed=True),
         ]
         for row in tables["comparisons"].itertuples()
     ]
-    header = ["Method", "Against", "Tasks", "Difference", "Won", "Tied", "Lost", "Probability of improvement"]
+    header = ["Method", "Against", "Tasks", "Difference", "Its IQM", "Won", "Tied", "Lost"]
+    header += ["Probability of improvement"]
     return ["## Comparisons", caption, table(header, rows)]
 
 

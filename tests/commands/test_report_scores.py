@@ -187,3 +187,18 @@ def test_an_evaluation_with_no_record_stands_beside_the_score(add_run, study):
     row = made.tables["scores"].iloc[0]
     assert (row.score, row.seeds, row.evaluation_score, row.evaluation_seeds) == (2, 3, 30, 2)
     assert "| not recorded | 30.00 (2) | 4 " in page.summary(made, made.tables)
+
+
+def test_no_one_game_rules_the_interquartile_mean_of_the_differences(add_run, study, tmp_path):
+    leads = {"Alien": (1, 2), "Amidar": (3, 4), "Boxing": (-50, 5), "Pong": (900, 800)}  # on seeds 1 and 2
+    ranges = tmp_path / "ranges.csv"
+    ranges.write_text("game,random,human\n" + "".join(f"{game},0,10\n" for game in leads))
+    for game, by_seed in leads.items():
+        for seed, lead in enumerate(by_seed, 1):
+            add_run(100.0 * seed, "rainbow", env_id=f"{game}NoFrameskip-v4", seed=seed)
+            add_run(100.0 * seed + lead, env_id=f"{game}NoFrameskip-v4", seed=seed)
+    (row,) = study(ranges=ranges)[0].tables["comparisons"].itertuples()
+    assert (row.iqm_of_differences, row.normalised_difference) == pytest.approx(((2 + 3 + 4 + 5) / 40, 1665 / 80))
+    assert row.iqm_of_differences_low < 0.35 < row.iqm_of_differences_high
+    add_run(1.0, env_id="AlienNoFrameskip-v4", seed=3)  # which has no partner
+    assert study(ranges=ranges)[0].tables["comparisons"]["iqm_of_differences"].isna().all()

@@ -53,6 +53,8 @@ class Args:
     """with --script: run the original beside its copies"""
     mix_code: bool = False
     """keep and continue the runs that are there, though other code or other defaults made them"""
+    evaluate: int = 0
+    """once all have trained, play each model on this many episodes, as `evaluate` does, unless it has played them"""
     runs_dir: Path = Path("runs")
     """the runs go in GAME/METHOD/seed_N below this"""
     workers: int | None = None
@@ -73,6 +75,7 @@ def make_plan(args: Args, flags: Sequence[str], runs_dir: Path) -> list[Job]:
     for name, values in ("games", games), ("methods", names), ("seeds", list(args.seeds)):
         require(values != [], f"--{name} needs at least one value")
     require(args.workers is None or args.workers >= 1, "--workers must be at least 1")
+    require(args.evaluate >= 0, "--evaluate must not be negative")
     require(args.slurm or args.cluster == Cluster(), "--partition, --time, --gpus and the like need --slurm")
     require(args.script or not args.original, "--original needs --script")
     paths = dict.fromkeys(path.expanduser().absolute() for paths in args.script for path in paths)
@@ -116,6 +119,8 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
     failed = run_jobs(jobs, args, runs_dir) if jobs else []
     if jobs and not args.dry_run:
         print(f"{len(planned) - len(failed) - len(damaged)} of {len(planned)} run(s) have finished.")
+    if args.evaluate:
+        failed += evaluate_runs([job for job in planned if job not in failed and job not in damaged], args, runs_dir)
     for job in failed:
         lines = job.log.read_text(errors="replace").strip().splitlines() if job.log.is_file() else []
         print(f"FAILED, see {job.log}: {lines[-1] if lines else 'the run never started'}")
@@ -124,9 +129,22 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
     return [*failed, *damaged]
 
 
+def evaluate_runs(runs: list[Job], args: Args, runs_dir: Path) -> list[Job]:
+    """Evaluate those that need it, and return the evaluations that failed."""
+    jobs: list[Job] = [job for run in runs if not (job := run.evaluation(args.evaluate)).finished()]
+    if args.dry_run:
+        print(*jobs, sep="\n")
+    print(f"{len(jobs)} run(s) to evaluate on {args.evaluate} episode(s).", flush=True)
+    return wait_for(jobs, args, runs_dir) if jobs and not args.dry_run else []
+
+
+def count_workers(args: Args, jobs: list[Job]) -> int:
+    return min(args.workers or (SLURM_WORKERS if args.slurm else 1), len(jobs))
+
+
 def run_jobs(jobs: list[Job], args: Args, runs_dir: Path) -> list[Job]:
     """Say what the jobs need, run them unless this is a dry run, and return those that failed."""
-    workers = min(args.workers or (SLURM_WORKERS if args.slurm else 1), len(jobs))
+    workers = count_workers(args, jobs)
     sizes = [job.gigabytes for job in jobs]
     memory, disk = at_once(sizes, workers)
     print(f"A run needs up to {max(sizes).memory:.1f} GB of memory.", end=" ")
@@ -137,9 +155,13 @@ def run_jobs(jobs: list[Job], args: Args, runs_dir: Path) -> list[Job]:
     if not args.slurm and memory > total:
         cause = f"--workers {workers}" if workers > 1 else "one run, with its --buffer-size, network and density model,"
         raise CommandError(f"{cause} needs {memory:.1f} GB of memory, and this machine has {total:.1f}")
-
     runs_dir.mkdir(parents=True, exist_ok=True)
-    failed = []
+    return wait_for(jobs, args, runs_dir)
+
+
+def wait_for(jobs: list[Job], args: Args, runs_dir: Path) -> list[Job]:
+    """Run the jobs here or on Slurm, and return those that failed."""
+    workers, failed = count_workers(args, jobs), []
     ending = (
         slurm.run_on_slurm(jobs, workers, args.cluster, runs_dir / "slurm") if args.slurm else run_here(jobs, workers)
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cleanrl_style.agents import stock_script
-from cleanrl_style.defaults import stored_flags
+from cleanrl_style.defaults import defaults_version, frozen, stored_flags
 from cleanrl_style.errors import CommandError, NeedsUpgrade
 from cleanrl_style.runs import NOT_SETTINGS, SCRIPTS, known_hashes, read_config, script_path
 from cleanrl_style.sweep.flags import SWEEP_FLAGS
@@ -41,11 +41,13 @@ class StoredRun(NamedTuple):
         flags = stored_flags(self.config, stock_script(self.config))
         return {name: flags[name] for name, value in settings.items() if flags.get(name, value) != value}
 
-    def is_of_command(self, settings: dict[str, Any], given: Collection[str]) -> bool:
-        """Whether the command that gives these flags made it, under the defaults of its own release."""
-        defaults = stored_flags(self.config | {"args": self.config.get("old_defaults", {})}, stock_script(self.config))
+    def is_of_command(self, method: Method, settings: dict[str, Any], chosen: Collection[str]) -> bool:
+        """Whether the command that chose these flags made it, under the defaults and presets of its own release."""
+        release = frozen(defaults_version(self.config))
+        _, preset = release.methods.get(method.name, ("", {}))
+        defaults = release.scripts[stock_script(self.config).ALGORITHM] | self.config.get("old_defaults", {}) | preset
         differences = self.differences(settings)
-        return all(name not in given and defaults.get(name) == value for name, value in differences.items())
+        return all(name not in chosen and defaults.get(name) == value for name, value in differences.items())
 
 
 def stored_runs(usual: Path, method: Method) -> Iterator[StoredRun]:
@@ -60,7 +62,7 @@ def stored_runs(usual: Path, method: Method) -> Iterator[StoredRun]:
                 continue
 
 
-def find_run(usual: Path, method: Method, settings: dict[str, Any], given: Collection[str]) -> StoredRun | None:
+def find_run(usual: Path, method: Method, settings: dict[str, Any], chosen: Collection[str]) -> StoredRun | None:
     """The run to keep or continue in place of starting one in `usual`.
 
     A folder is named by how it differs from the defaults, which a release may change. So a run is known by its config.
@@ -72,5 +74,5 @@ def find_run(usual: Path, method: Method, settings: dict[str, Any], given: Colle
         run for run in found.values() if run.config["script"] == name and hashes & set(run.config["script_hashes"])
     ]
     equal = [run for run in in_place + elsewhere if not run.differences(settings)]
-    earlier = [run for run in in_place + elsewhere if run.is_of_command(settings, given)]
+    earlier = [run for run in in_place + elsewhere if run.is_of_command(method, settings, chosen)]
     return next(iter(equal + earlier + in_place), None)

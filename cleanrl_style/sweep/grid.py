@@ -33,6 +33,7 @@ class Variant(NamedTuple):
     env_id: str  # as typed
     game: Game
     given: Words  # the method's own flags, the tuned ones and the user's
+    chosen: set[str]  # the names of the last two kinds
     args: Any  # as the script will have them
     folder: str  # within the game's
 
@@ -64,14 +65,15 @@ def parse(script: ModuleType, words: tuple[str, ...], name: str) -> Any:
 def make_variant(env_id: str, method: Method, typed: Words, tuned: dict[str, Any]) -> Variant:
     """This checks the flags, and that the game can be played with them."""
     given = {name: as_words(name, value) for name, value in (tuned | method.flags).items()}
-    given |= {name: words for name, words in typed.items() if method.takes(name)}
+    typed = {name: words for name, words in typed.items() if method.takes(name)}
+    given |= typed
     args = replace(parse(method.script, flat(given), method.name), env_id=env_id)
     try:
         args = checked(method.script, args)
         game = inspect_game(method, env_id, args)
     except CommandError as error:
         raise CommandError(str(error).replace("--env-id", "--games", 1)) from error
-    return Variant(method, env_id, game, given, args, folder_name(method, tuned, args))
+    return Variant(method, env_id, game, given, {*tuned, *typed}, args, folder_name(method, tuned, args))
 
 
 def mismatch(stored: StoredRun, variant: Variant, differences: Words) -> str:
@@ -90,7 +92,7 @@ def make_job(variant: Variant, seed: int, runs_dir: Path) -> Job:
     flags = vars(variant.args) | {"seed": seed}
     settings = json.loads(json.dumps({name: flags[name] for name in flags if name not in NOT_SETTINGS}, default=str))
     run_dir, given, cause = runs_dir / variant.game.folder / variant.folder / f"seed_{seed}", variant.given, ""
-    if stored := find_run(run_dir, variant.method, settings, {*given, *SWEEP_FLAGS}):
+    if stored := find_run(run_dir, variant.method, settings, {*variant.chosen, *SWEEP_FLAGS}):
         differences = {name: as_words(name, value) for name, value in stored.differences(settings).items()}
         run_dir, cause = stored.directory, mismatch(stored, variant, differences)
         given = given | {name: differences[name] for name in differences if name not in SWEEP_FLAGS}  # it keeps its own
@@ -101,6 +103,7 @@ def make_job(variant: Variant, seed: int, runs_dir: Path) -> Job:
         group=f"{variant.game.folder}/{run_dir.parent.name}",
         gigabytes=variant.game.gigabytes,
         mismatch=cause,
+        playing_flags=(f"--script={script_path(script)}", "--cuda" if flags.get("cuda") else "--no-cuda"),
     )
 
 

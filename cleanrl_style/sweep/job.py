@@ -1,13 +1,15 @@
-"""One run of a sweep, and the state of its directory."""
+"""One run of a sweep or its evaluation, and the state of its directory."""
 
 import os
 import shlex
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from cleanrl_style.errors import CommandError, require
 from cleanrl_style.report.logs import read_episodes
+from cleanrl_style.report.result import USUAL_PROTOCOL, read_evaluations
 from cleanrl_style.runs import check_kept, read_config
 from cleanrl_style.sweep.needs import Gigabytes
 
@@ -19,6 +21,7 @@ class Job:
     group: str  # the W&B group, which the runs that differ only in seed share
     gigabytes: Gigabytes
     mismatch: str  # why the run that is in `run_dir` is not the one that was asked for, if it is not
+    playing_flags: tuple[str, ...] = ()  # what `evaluate` needs to play it
 
     def __str__(self) -> str:
         return f"WANDB_RUN_GROUP={shlex.quote(self.group)} {shlex.join(self.command)}"
@@ -52,3 +55,21 @@ class Job:
             environment.pop(name, None)
         with self.log.open("ab") as log:
             return subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+
+    def evaluation(self, episodes: int) -> "EvaluationJob":
+        words = *self.playing_flags, "--episodes", str(episodes), str(self.run_dir.absolute())
+        command = sys.executable, "-m", "cleanrl_style.evaluate", *words
+        return EvaluationJob(**vars(self) | {"command": command}, episodes=episodes)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EvaluationJob(Job):
+    episodes: int
+
+    def finished(self) -> bool:
+        """Whether the finished model has played so many episodes, at `evaluate`'s own ε and time limit."""
+        if not super().finished():
+            return False
+        played = read_evaluations(self.run_dir, read_config(self.run_dir))
+        usual = [played[name] for name in played if name.removesuffix(", other_code=True") == USUAL_PROTOCOL]
+        return any(evaluation.games >= self.episodes for evaluation in usual)

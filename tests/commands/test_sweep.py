@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 import torch
 import tyro
-from support import ROOT, config, contents, edited_copy, read_wandb_records, stop_at, tiny_flags
+from support import ROOT, config, contents, edited_copy, read_wandb_records, rows, stop_at, tiny_flags
 
 import rainbow_atari
 import sql_atari
 import states_sql
 import states_sql_atari
+from cleanrl_style import evaluate
 from cleanrl_style.cli import split_flags
+from cleanrl_style.defaults import frozen
 from cleanrl_style.errors import CommandError
 from cleanrl_style.presets import PRESETS, SMALL_METHODS, THESIS_METHODS
 from cleanrl_style.report.loading import load_results
@@ -41,8 +43,11 @@ def in_process(monkeypatch):
     """Run each job's command without starting another Python."""
 
     def start(job, _environment):
-        script = load_script(Path(job.command[1]))
-        script.train(tyro.cli(script.Args, args=job.command[2:]))
+        if job.command[1:3] == ("-m", "cleanrl_style.evaluate"):
+            evaluate.evaluate(tyro.cli(evaluate.Args, args=job.command[3:]))
+        else:
+            script = load_script(Path(job.command[1]))
+            script.train(tyro.cli(script.Args, args=job.command[2:]))
         return subprocess.Popen(["true"])
 
     monkeypatch.setattr(Job, "start", start)
@@ -273,6 +278,31 @@ def test_a_finished_run_that_has_lost_a_file_is_named_and_the_others_go_on(name,
     assert damaged.run_dir == path.parent and "1 of 2 run(s) have finished" in output
 
 
+def test_each_model_is_evaluated_once_by_the_script_that_trained_it(in_process, capsys):
+    edited_copy(states_sql, Path("mine.py"))
+    line = f"--methods dqn --seeds 1 --script mine.py --original -- {BRIEF}"
+    run(f"--dry-run --evaluate 2 {line}")
+    assert capsys.readouterr().out.count("cleanrl_style.evaluate") == 2 and not Path("runs").exists()
+    for episodes, left in (2, 2), (2, 0), (1, 0), (3, 2):
+        assert run(f"--evaluate {episodes} {line}") == []
+        assert f"{left} run(s) to evaluate" in capsys.readouterr().out
+    for result in load_results(Path("runs"))[0]:
+        assert [len(rows(path)) for path in sorted(result.directory.glob("evaluation*.csv"))] == [2, 3]
+        assert list(result.evaluations) == ["epsilon=0.001"]  # and so not by other code
+
+
+def test_an_evaluation_at_another_epsilon_does_not_count_and_one_that_fails_is_named(in_process, monkeypatch, capsys):
+    line = f"--methods dqn --seeds 1 -- {BRIEF}"
+    run(line)
+    (run_dir,) = Path("runs").rglob("seed_1")
+    evaluate.evaluate(evaluate.Args(run_dir, episodes=1, epsilon=0.5))
+    monkeypatch.setattr(Job, "start", lambda *_: subprocess.Popen(["false"]))
+    (failed,) = run(f"--evaluate 1 {line}")
+    assert failed.run_dir == run_dir and f"FAILED, see {run_dir / 'log.txt'}" in capsys.readouterr().out
+    with pytest.raises(CommandError, match="--evaluate"):
+        run(f"--evaluate -1 {line}")
+
+
 def as_released(run_dir, script, folder, **changes):
     """Make a run look as a release left it, in the folder that its sweep gave it."""
     digest = next(row["hash"] for row in read_table("released_code") if row["script"] == f"{script.__name__}.py")
@@ -294,6 +324,25 @@ def test_a_run_of_earlier_defaults_is_found_in_any_folder_and_continued_with_the
     capsys.readouterr()
     run(f"--dry-run {line} --adam-eps 1e-8")  # which asks for another experiment
     assert "0 finished, 1 to go" in capsys.readouterr().out
+
+
+def test_a_run_of_an_earlier_preset_is_found_by_its_own_command_though_the_folders_names_have_moved(capsys):
+    _, preset = frozen(2).presets["rainbow_quick"]
+    new_steps = PRESETS["rainbow_quick"][1]["total_timesteps"]  # once a variant, and now the preset itself
+    made = {preset["total_timesteps"]: "rainbow_quick", new_steps: f"rainbow_quick,total_timesteps={new_steps}"}
+    for steps, folder in made.items():
+        args = rainbow_atari.Args(env_id="BoxingNoFrameskip-v4", **preset | {"total_timesteps": steps})
+        run_dir = Path(shutil.copytree(ROOT / "trained/breakout", "a"))
+        rewrite_config(run_dir, algorithm="rainbow", script="rainbow_atari.py", finished=False, args=asdict(args))
+        as_released(run_dir, rainbow_atari, f"boxing/{folder}")
+    line = f"--games boxing --methods rainbow_quick --seeds 1 --vary total-timesteps={','.join(map(str, made))}"
+    with pytest.raises(CommandError, match=r"made with .*--mix-code"):
+        run(line)
+    runs = [args for *_, args in dry_run(f"--mix-code {line}", capsys)]
+    assert {args.total_timesteps: Path(args.run_dir).parent.name for args in runs} == made
+    for args in runs:
+        flags = json.loads(json.dumps(asdict(args), default=str))
+        assert flags == flags | preset | {"total_timesteps": args.total_timesteps}
 
 
 def test_a_finished_run_of_the_release_is_found_by_the_flags_that_give_its_defaults(in_process):

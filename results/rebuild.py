@@ -20,9 +20,10 @@ from cleanrl_style.report.page import table
 from cleanrl_style.report.result import Result
 from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
-from results import quick_findings, small_findings
-from results.choices import choices_table
-from results.coverage import DIFFERENCES
+from results.coverage.simulate import DIFFERENCES
+from results.defaults.choices import choices_table
+from results.quick_games import findings as quick_games
+from results.small_tasks import findings as small_findings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -73,7 +74,7 @@ def probe_table(folder: Path) -> str:
 def play_table(folder: Path) -> str:
     rows = [
         [run.game, f"{run.steps[-1]:,}", choices.name, str(run.seed), f"{run.score:,.1f}", f"{run.area:,.1f}"]
-        for choices in sorted(folder.glob("defaults/*/*/"))
+        for choices in sorted([*folder.glob("defaults/*/new"), *folder.glob("defaults/*/old")])
         for run in runs(choices)
     ]
     return table(["Game", "Steps", "Choices", "Seed", "Score", "Mean of the curve"], rows)
@@ -106,7 +107,7 @@ def data_efficient_table(folder: Path) -> str:
 
 def coverage_table(folder: Path) -> str:
     """The lowest share over the aggregates and the probability of improvement, and then over the differences."""
-    shares = pd.read_csv(folder / "coverage.csv")
+    shares = pd.read_csv(folder / "coverage/coverage.csv")
     shares["difference"] = shares["statistic"].isin(DIFFERENCES)
     held = shares.pivot_table("held", ["scores", "games"], ["seeds", "difference"], "min", sort=False)
     counts = shares["seeds"].unique()
@@ -122,11 +123,11 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "small_methods": small_findings.method_table,
     "small_grids": small_findings.grid_table,
     "quick": quick_table,
-    "quick_verdicts": lambda folder: quick_findings.verdict_table(runs(folder / "quick_games")),
-    "quick_methods": lambda folder: quick_findings.method_table(runs(folder / "quick_games")),
+    "quick_verdicts": lambda folder: quick_games.verdict_table(runs(folder / "quick_games")),
+    "quick_methods": lambda folder: quick_games.method_table(runs(folder / "quick_games")),
     "probe": probe_table,
     "play": play_table,
-    "choices": lambda folder: choices_table(runs(folder / "open_choices")),
+    "choices": lambda folder: choices_table(runs(folder / "defaults/open_choices")),
     "breakout": breakout_table,
     "data_efficient": data_efficient_table,
     "coverage": coverage_table,

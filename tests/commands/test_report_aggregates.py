@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from cleanrl_style.report import aggregates
-from results import coverage
+from results.coverage.simulate import simulate
 
 
 def games(*scores):
@@ -111,5 +111,5 @@ def test_one_seed_or_the_same_gap_in_every_seed_gives_a_difference_no_interval(o
 @pytest.mark.parametrize("shape, n_games", [("normal", 1), ("normal", 8), ("normal, clustered", 8)])
 @pytest.mark.parametrize("seeds", [2, 3, 5, 10])
 def test_on_normal_scores_every_study_gets_intervals_that_hold_the_truth(shape, n_games, seeds):
-    shares = coverage.simulate(shape, n_games, seeds, studies=200)
+    shares = simulate(shape, n_games, seeds, studies=200)
     assert shares["given"].eq(1).all() and shares["held"].ge(0.9).all()

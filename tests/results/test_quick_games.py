@@ -11,8 +11,8 @@ from support import ROOT, cells
 
 from cleanrl_style.errors import CommandError
 from cleanrl_style.report.loading import load_results
-from results.quick_findings import GAMES, NAMES, SEEDS, arranged, method_table, verdict_table
-from results.small_findings import lead
+from results.quick_games.findings import GAMES, NAMES, SEEDS, arranged, method_table, verdict_table
+from results.small_tasks.findings import lead
 
 RANGES = {"breakout": 30.5 - 1.7, "boxing": 12.1 - 0.1, "crazy_climber": 35_829.4 - 10_780.5}  # human less random
 

@@ -10,7 +10,7 @@ from support import ROOT, config, rows
 
 from cleanrl_style.errors import CommandError
 from results import rebuild
-from results.choices import effects
+from results.factorial import effects
 
 RUNS = sorted(path.parent for path in (ROOT / "results").rglob("config.json"))
 TEXT = "".join((ROOT / page).read_text("utf-8") for page in rebuild.PAGES)

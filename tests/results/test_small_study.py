@@ -17,10 +17,11 @@ import states_sql
 from cleanrl_style.errors import CommandError
 from cleanrl_style.report.result import read_run
 from cleanrl_style.runs import load_script
-from results import small_findings, small_study
 from results.keep import keep, thinned
 from results.noisy_grid import MOVES
-from results.small_study import TASKS, NotRun, SmallStudy
+from results.small_tasks import findings as small_findings
+from results.small_tasks import study as small_study
+from results.small_tasks.study import TASKS, NotRun, SmallStudy
 
 
 def test_the_grid_takes_seven_moves_at_best_and_its_rewards_have_the_stated_noise():

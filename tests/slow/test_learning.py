@@ -1,7 +1,7 @@
 """That the default pixels, first weights and optimiser learn from real Breakout frames."""
 
 from rainbow_atari import Args
-from results.probe import OLD, probe
+from results.defaults.probe import OLD, probe
 
 SMALL_NETWORK = {"channels": (16, 32), "kernels": (8, 4), "strides": (4, 2), "hidden_units": 96, "cuda": False}
 

@@ -1,0 +1,1 @@
+"""The defaults that the thesis leaves open."""

@@ -1,0 +1,1 @@
+"""The tuning and test of the quick settings."""

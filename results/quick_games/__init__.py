@@ -1,0 +1,1 @@
+"""Version 0.3's quick settings on three games."""

@@ -1,0 +1,1 @@
+"""Whether the tie to the state helps, on four small tasks."""

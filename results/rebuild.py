@@ -22,6 +22,7 @@ from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
 from results.coverage.simulate import DIFFERENCES
 from results.defaults.choices import choices_table
+from results.quick import findings as quick
 from results.quick_games import findings as quick_games
 from results.small_tasks import findings as small_findings
 
@@ -123,6 +124,8 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "small_methods": small_findings.method_table,
     "small_grids": small_findings.grid_table,
     "quick": quick_table,
+    "quick_screen": lambda folder: quick.screen_table(runs(folder / "quick/tuning/screen")),
+    "quick_effects": lambda folder: quick.effects_table(runs(folder / "quick/tuning/screen")),
     "quick_verdicts": lambda folder: quick_games.verdict_table(runs(folder / "quick_games")),
     "quick_methods": lambda folder: quick_games.method_table(runs(folder / "quick_games")),
     "probe": probe_table,

@@ -1,6 +1,7 @@
 """Measure the Atari scripts' real training loops: steps per second, memory, disk, and where the time goes.
 
 python -m cleanrl_style.benchmark
+python -m cleanrl_style.benchmark --quick    # at the settings of `make train`
 python -m cleanrl_style.benchmark --agents rainbow -- --channels 32 64 64    # flags after -- reach the scripts
 python -m cleanrl_style.benchmark --cuda --compile --copies 8    # what eight runs that share a GPU get done
 python -m cleanrl_style.benchmark --replay --played-by trained/breakout    # a run at its end, with replay full

@@ -8,11 +8,12 @@ import torch
 import tyro
 
 from cleanrl_style.errors import flag, require
+from cleanrl_style.presets import PRESETS
 from cleanrl_style.runs import SCRIPTS, checked
 
 FILL_STEPS = 1_000  # played before the first update
 TAKEN_BY = {  # the flags that each measurement has a use for
-    "the loops' timing": {"agents", "env_id", "repeats", "steps", "threads", "copies", "cuda", "compile"},
+    "the loops' timing": {"agents", "env_id", "repeats", "steps", "threads", "copies", "cuda", "compile", "quick"},
     "--replay": {"replay", "agents", "env_id", "repeats", "steps", "threads", "cuda", "played_by", "played_steps"},
     "--compression": {"compression", "played_steps"},
 }
@@ -24,6 +25,7 @@ class Args:
 
     agents: tuple[Literal["rainbow", "sql", "states_sql"], ...] = ("rainbow", "sql", "states_sql")  # what to measure
     env_id: str = "BreakoutNoFrameskip-v4"  # the game
+    quick: bool = False  # time the settings of `make train`, at their last ε
     repeats: int = 10  # turns for each agent
     steps: int = 100  # agent steps in a turn; batches with --replay
     threads: int = 1  # torch's CPU threads
@@ -51,6 +53,10 @@ def check(args: Args, script_flags: list[str]) -> None:
 
 def script_args(agent: str, args: Args, script_flags: list[str], **defaults: Any) -> Any:
     script = SCRIPTS[agent]
+    if args.quick:
+        _, quick = PRESETS["states_sql_quick"]
+        defaults |= {name: value for name, value in quick.items() if name in vars(script.Args())}
+        defaults["start_e"] = quick["end_e"]  # or most steps would skip the network
     default = script.Args(env_id=args.env_id, cuda=args.cuda, compile=args.compile, **defaults)
     typed = tyro.cli(script.Args, args=script_flags, default=default)
     for name in "env_id", "cuda", "compile", "learning_starts", "run_dir":

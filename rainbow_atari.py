@@ -585,7 +585,7 @@ class Run:
             cleanup.enter_context(filelock.FileLock(self.dir / ".lock", timeout=0))
         self.config: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "defaults_version": 2,  # rises when a default or a preset changes: a report names a run by its own
+            "defaults_version": 3,  # rises when a default or a preset changes: a report names a run by its own
             "algorithm": ALGORITHM,
             "density": None,
             "script": SCRIPT.name,

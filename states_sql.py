@@ -323,7 +323,7 @@ class Run:
         self.dir = Path(args.run_dir or f"runs/{ALGORITHM}__{os.urandom(4).hex()}").expanduser()
         cleanup.enter_context(FileLock(self.dir / ".lock", timeout=0))  # makes the directory too
         settings = {name: value for name, value in asdict(args).items() if name not in NOT_SETTINGS}
-        self.config: dict[str, Any] = {"format_version": 3, "defaults_version": 2, "algorithm": ALGORITHM}
+        self.config: dict[str, Any] = {"format_version": 3, "defaults_version": 3, "algorithm": ALGORITHM}
         self.config |= {"script": SOURCES[0].name, "script_hashes": [hashlib.sha256(CODE.encode()).hexdigest()]}
         self.config |= {"task_code": task_code(env, args), "args": json.loads(json.dumps(settings)), "density": None}
         if counter is not None:  # a counter of your own is told from another by the scalars and shapes it starts with

@@ -647,7 +647,7 @@ class Run:
         density = parts["density"]
         self.config: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "defaults_version": 2,  # rises when a default or a preset changes: a report names a run by its own
+            "defaults_version": 3,  # rises when a default or a preset changes: a report names a run by its own
             "algorithm": ALGORITHM,
             "density": f"{type(density).__name__}({density.extra_repr()})",
             "script": SCRIPT.name,

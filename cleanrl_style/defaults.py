@@ -1,6 +1,6 @@
 """The scripts' defaults and the presets as each version had them, so that a stored run keeps its settings and its name.
 
-    python -m cleanrl_style.defaults > cleanrl_style/data/defaults_3.json    # today's, as a new version
+    python -m cleanrl_style.defaults > cleanrl_style/data/defaults_4.json    # today's, as a new version
 
 A run's config.json gives its `defaults_version`. data/README.md says when to add one.
 """

@@ -126,6 +126,7 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "quick": quick_table,
     "quick_screen": lambda folder: quick.screen_table(runs(folder / "quick/tuning/screen")),
     "quick_effects": lambda folder: quick.effects_table(runs(folder / "quick/tuning/screen")),
+    "quick_confirmation": lambda folder: quick.confirmation_table(runs(folder / "quick/tuning/confirm")),
     "quick_verdicts": lambda folder: quick_games.verdict_table(runs(folder / "quick_games")),
     "quick_methods": lambda folder: quick_games.method_table(runs(folder / "quick_games")),
     "probe": probe_table,

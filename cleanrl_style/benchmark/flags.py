@@ -27,7 +27,7 @@ class Args:
     env_id: str = "BreakoutNoFrameskip-v4"  # the game
     quick: bool = False  # time the settings of `make train`, at their last ε
     repeats: int = 10  # turns for each agent
-    steps: int = 100  # agent steps in a turn; batches with --replay
+    steps: int = 120  # agent steps in a turn; batches with --replay
     threads: int = 1  # torch's CPU threads
     copies: int = 1  # runs of each agent at once; the speed is then their sum
     cuda: bool = False  # train on the GPU

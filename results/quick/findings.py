@@ -1,5 +1,7 @@
 """The tables of README.md."""
 
+from collections import defaultdict
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,55 +26,60 @@ CHANGES: dict[str, dict[str, Any]] = {  # a flag by which each shows in a run
     "Noisy": {"noisy": True},
 }
 
-
-def changes(run: Result) -> list[bool]:
-    return [flags.items() <= run.flags.items() for flags in CHANGES.values()]
+Setting = dict[str, Result]  # its run on each game
 
 
-def by_setting(runs: list[Result]) -> dict[tuple[int, str], list[Result]]:
-    """For each seed and setting, which is its runs' folder, one run of each of GAMES."""
-    found = {(run.seed, run.directory.parent.name, run.game): run for run in runs}
-    settings = sorted({(seed, name) for seed, name, _ in found})
-    for seed, name in settings:
-        for game in GAMES:
-            require((seed, name, game) in found, f"{name} lacks a run of {game} on seed {seed}")
-    return {(seed, name): [found[seed, name, game] for game in GAMES] for seed, name in settings}
+def changes(setting: Setting) -> list[bool]:
+    return [flags.items() <= setting["breakout"].flags.items() for flags in CHANGES.values()]
 
 
-def normalised_area(run: Result) -> float:
-    random, human = baselines()[run.game]
-    return (run.area - random) / (human - random)
+def by_setting(runs: list[Result]) -> dict[str, Setting]:
+    """By the name of their folder, in the order of their seeds."""
+    settings: dict[str, Setting] = defaultdict(dict)
+    for run in sorted(runs, key=lambda run: (run.seed, run.directory.parent.name)):
+        games = settings[run.directory.parent.name]
+        require(run.game in GAMES.keys() - games.keys(), f"{run.directory} is not in the plan")
+        games[run.game] = run
+    return settings
 
 
-def area_cells(runs: list[Result]) -> list[str]:
-    """Each game's area in points with its score in brackets, and the mean normalised area."""
-    digits = {run.game: 1 if run.game == "breakout" else 0 for run in runs}
-    points = [f"{run.area:,.{digits[run.game]}f} ({run.score:,.{digits[run.game]}f})" for run in runs]
-    return [f"{runs[0].steps[-1]:,}", *points, f"{np.mean([normalised_area(run) for run in runs]):.3f}"]
+def normalised_areas(setting: Setting) -> pd.Series:
+    """With nan for a game that was not run."""
+    areas = pd.Series({game: run.area for game, run in setting.items()})
+    random, human = (pd.Series({game: baselines()[game][end] for game in GAMES}) for end in (0, 1))
+    return ((areas - random) / (human - random)).reindex(list(GAMES))
+
+
+def cells(setting: Setting) -> list[str]:
+    """The steps, each game's area in points with its score in brackets, and the mean normalised area."""
+    points = dict.fromkeys(GAMES, "")
+    for game, run in setting.items():
+        form = ".1f" if game == "breakout" else ",.0f"
+        points[game] = f"{run.area:{form}} ({run.score:{form}})"
+    mean = f"{normalised_areas(setting).mean():.3f}" if len(setting) == len(GAMES) else ""
+    return [f"{setting['breakout'].steps[-1]:,}", *points.values(), mean]
 
 
 def screen_table(runs: list[Result]) -> str:
     rows = [
-        [str(seed), ", ".join(np.array(list(CHANGES))[changes(games[0])]) or "none", *area_cells(games)]
-        for (seed, _), games in by_setting(runs).items()
+        [str(setting["breakout"].seed), ", ".join(compress(CHANGES, changes(setting))) or "none", *cells(setting)]
+        for setting in by_setting(runs).values()
     ]
     return table(["Seed", "Changes", "Steps", *GAMES.values(), "Mean"], rows)
 
 
 def effects_table(runs: list[Result]) -> str:
     settings = by_setting(runs).values()
-    changed = np.array([changes(games[0]) for games in settings])
-    areas = pd.DataFrame([map(normalised_area, games) for games in settings], columns=list(GAMES.values()))
+    changed = np.array([changes(setting) for setting in settings])
+    areas = pd.DataFrame(map(normalised_areas, settings)).rename(columns=GAMES)
+    require(areas.notna().all(axis=None), "the screen lacks a run")
     measures = areas.assign(**{"Mean": areas.mean(axis=1), "In deviations": (areas / areas.std()).mean(axis=1)})
     columns = [effects(changed, measure.to_numpy()) for _, measure in measures.items()]
     rows = [[name, *(f"{added[i]:+z.3f}" for added, _ in columns)] for i, name in enumerate(CHANGES)]
     rows.append(["Standard error", *(f"{errors[0]:.3f}" for _, errors in columns)])  # the design makes them equal
-    return table(["Change", *measures], rows)
+    return table(["Change", *map(str, measures)], rows)
 
 
 def confirmation_table(runs: list[Result]) -> str:
-    rows = [
-        [name.replace("_", " ").capitalize(), str(seed), *area_cells(games)]
-        for (seed, name), games in by_setting(runs).items()
-    ]
-    return table(["Settings", "Seed", "Steps", *GAMES.values(), "Mean"], rows)
+    rows = [[name.replace("_", " ").title(), *cells(setting)] for name, setting in sorted(by_setting(runs).items())]
+    return table(["Settings", "Steps", *GAMES.values(), "Mean"], rows)

@@ -42,7 +42,7 @@ def add_run(tmp_path):
         args = asdict(SCRIPTS[algorithm].Args()) | flags
         made.append(directory := tmp_path / "runs" / f"{len(made):03}")
         directory.mkdir(parents=True)
-        usual = {"format_version": 3, "defaults_version": 2, "algorithm": algorithm, "finished": True, "args": args}
+        usual = {"format_version": 3, "defaults_version": 3, "algorithm": algorithm, "finished": True, "args": args}
         usual |= {"script": f"{SCRIPTS[algorithm].__name__}.py", "script_hashes": ["aaaa"]}
         usual |= {"density": "CTS(size=42, levels=8)" if algorithm == "states_sql" else None}
         (directory / "config.json").write_text(json.dumps(usual | (config or {})))

@@ -12,8 +12,9 @@ from support import CPU, ROOT, tiny
 import sql_atari
 from cleanrl_style.benchmark import __main__ as benchmark
 from cleanrl_style.benchmark import loops, replay
-from cleanrl_style.benchmark.flags import Args
+from cleanrl_style.benchmark.flags import FILL_STEPS, Args, script_args
 from cleanrl_style.errors import CommandError
+from cleanrl_style.presets import QUICK
 
 NETWORK = "--channels 4 --kernels 12 --strides 12 --hidden-units 8 --batch-size 4 --density-size 6"
 
@@ -34,6 +35,14 @@ def test_it_times_each_part_of_the_real_loop(command):
     speed, _, memory, *parts = re.search(r"^states_sql +(\d.*)", output, re.M)[1].split()
     assert sum(map(float, parts)) == pytest.approx(4000 / float(speed), rel=0.01, abs=0.4) and float(memory) > 0
     assert all(float(part) > 0 for part in parts[:5]) and "matrix products" in output
+
+
+@pytest.mark.parametrize("agent", Args.agents)
+def test_the_quick_settings_are_timed_as_they_act_for_most_of_a_run(agent):
+    settings = script_args(agent, Args(quick=True), ["--batch-size", "4"])
+    expected = QUICK | {"batch_size": 4, "learning_starts": FILL_STEPS, "start_e": QUICK["end_e"]}
+    assert expected.items() <= vars(settings).items() and getattr(settings, "density_size", 21) == 21
+    assert Args.steps % settings.train_frequency == 0
 
 
 def test_an_agent_that_fails_gets_one_line(monkeypatch):
@@ -84,6 +93,7 @@ def test_it_sizes_each_games_transitions(capsys):
         "--repeats 0",
         "--agents sql sql",
         "--compile --replay",
+        "--quick --replay",
         "--played-by trained/breakout",
         "--played-by trained/breakout --replay --env-id Pong",
         "--played-steps 1 --compression",

@@ -18,8 +18,8 @@ VERSIONS = sorted(int(path.stem.split("_")[1]) for path in (ROOT / "cleanrl_styl
 
 @pytest.fixture
 def next_release(monkeypatch):
-    """Version 99, which starts as a copy of version 2."""
-    release = copy.deepcopy(frozen(2))
+    """Version 99, which starts as a copy of today's."""
+    release = copy.deepcopy(frozen(VERSIONS[-1]))
     for module in defaults, loading, methods:
         monkeypatch.setattr(module, "frozen", lambda version: release if version == 99 else frozen(version))
     return release
@@ -64,7 +64,7 @@ def test_only_equal_settings_are_pooled_across_releases_whatever_their_names(add
     add_run(10.0, "rainbow", {"defaults_version": 99}, seed=3, n_step=7)
     add_run(20.0, "states_sql")
     made, notes = study(mix_code=True)
-    expected = [["rainbow (defaults=2)", 2], ["rainbow (defaults=99)", 10], ["states_sql", 20]]
+    expected = [["rainbow (defaults=3)", 2], ["rainbow (defaults=99)", 10], ["states_sql", 20]]
     assert made.tables["scores"][["method", "score"]].values.tolist() == expected and "different defaults" in notes
 
 

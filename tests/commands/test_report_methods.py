@@ -26,7 +26,7 @@ from cleanrl_style.runs import read_table
         ({"env_id": "ALE/Breakout-v5"}, "states_sql (sticky_actions=True)", False),
         ({"env_id": "ALE/Breakout-v5", "repeat_action_probability": 0.0}, "states_sql", True),
         ({"repeat_action_probability": 0.5}, "states_sql (sticky_actions=0.5)", False),
-        (QUICK | {"algorithm": "rainbow", "n_step": 3}, "rainbow_quick (n_step=3)", False),
+        (QUICK | {"algorithm": "rainbow", "n_step": 7}, "rainbow_quick (n_step=7)", False),
         ({"config": {"density": "Mine()"}}, "states_sql (density=Mine())", False),
         ({"config": {"density": "CTS(size=6, levels=8)"}}, "states_sql (density=CTS(size=6, levels=8))", False),
         ({"config": {"density_settings": {"scale": "2.0"}}}, "states_sql (density.scale=2.0)", False),

@@ -19,7 +19,7 @@ def test_a_real_run_has_the_score_that_its_script_printed(tmp_path, study, capsy
     made, notes = study()
     (result,) = made.results
     assert f"Score: {result.score:.2f}, over the last {len(result.last_tenth)} episode(s)" in capsys.readouterr().out
-    assert (result.game, result.method.base, result.method.defaults_version) == ("assault", "sql_beta_10", 2)
+    assert (result.game, result.method.base, result.method.defaults_version) == ("assault", "sql_beta_10", 3)
     assert "whole Atari games: sql_beta_10 on assault." in notes
     assert made.tables["beta"][["global_step", "beta_p50"]].values.tolist() == [[1000, 10]]
 

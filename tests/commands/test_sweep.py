@@ -86,7 +86,7 @@ def test_the_report_knows_each_method_by_its_name(game, names, capsys):
     for name, (_, script, args) in zip(
         names, dry_run(f"--games {game} --seeds 1 --methods {' '.join(names)}", capsys), strict=True
     ):
-        written = {"defaults_version": 2, "algorithm": script.ALGORITHM, "script": f"{script.__name__}.py"}
+        written = {"defaults_version": 3, "algorithm": script.ALGORITHM, "script": f"{script.__name__}.py"}
         written["args"] = json.loads(json.dumps(asdict(args)))
         assert identify(written)[0].label() == name
 

@@ -188,7 +188,7 @@ def test_the_temperature_is_logged_as_on_atari(tmp_path, monkeypatch):
 
 def test_the_config_holds_the_totals_of_the_episodes(tmp_path):
     episodes, stored = rows(train(small(tmp_path)) / "episodes.csv"), config(tmp_path)
-    assert (stored["format_version"], stored["defaults_version"], stored["games"]) == (3, 2, len(episodes))
+    assert (stored["format_version"], stored["defaults_version"], stored["games"]) == (3, 3, len(episodes))
     assert stored["total_return"] == sum(row["episodic_length"] for row in episodes) == episodes[-1]["global_step"]
     assert stored["step_weighted_return"] == sum(row["global_step"] * row["episodic_return"] for row in episodes)
 

@@ -116,6 +116,8 @@ def sweep(args: Args, flags: Sequence[str] = ()) -> list[Job]:
         print(*jobs, sep="\n")
     counts = f"{len(planned) - len(jobs) - len(damaged)} finished, " + (f"{len(damaged)} damaged, " if damaged else "")
     print(f"{len(planned)} run(s) in {runs_dir}: {counts}{len(jobs)} to go.", flush=True)
+    if kept := [job for job in planned if job.mismatch.startswith("made with")]:
+        print(f"{len(kept)} keep settings that a new run would not get, such as {kept[0].run_dir}: {kept[0].mismatch}.")
     failed = run_jobs(jobs, args, runs_dir) if jobs else []
     if jobs and not args.dry_run:
         print(f"{len(planned) - len(failed) - len(damaged)} of {len(planned)} run(s) have finished.")

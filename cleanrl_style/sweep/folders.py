@@ -1,6 +1,7 @@
 """Where a run goes, and which of the runs that are there already is the one that a command asks for."""
 
 import hashlib
+import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import asdict
@@ -20,14 +21,19 @@ def safe_name(name: str) -> str:
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def folder_name(method: Method, tuned: dict[str, Any], args: Any) -> str:
-    """The method, and every setting that differs from it."""
+def settings_of(args: Any) -> dict[str, Any]:
+    """The flags that make a run the experiment that it is, as its config.json has them."""
+    return json.loads(json.dumps({name: x for name, x in vars(args).items() if name not in NOT_SETTINGS}, default=str))
+
+
+def folder_name(method: Method, tuned: dict[str, Any], args: Any, also: Collection[str] = ()) -> str:
+    """The method, every setting that differs from it, and `also` these."""
     standard = asdict(method.script.Args(**tuned | method.flags))
     parts = [method.name] if method.script in SCRIPTS.values() else [method.name, script_path(method.script).stem]
     if tuned:
         parts.append("tuned")
     for name, value in asdict(args).items():
-        if value != standard[name] and name not in NOT_SETTINGS | SWEEP_FLAGS.keys():
+        if (value != standard[name] or name in also) and name not in NOT_SETTINGS | SWEEP_FLAGS.keys():
             parts.append(f"{name}={'x'.join(map(str, value)) if isinstance(value, tuple) else value}")
     return safe_name(",".join(parts))
 
@@ -46,8 +52,9 @@ class StoredRun(NamedTuple):
         release = frozen(defaults_version(self.config))
         _, preset = release.methods.get(method.name, ("", {}))
         defaults = release.scripts[stock_script(self.config).ALGORITHM] | self.config.get("old_defaults", {}) | preset
-        differences = self.differences(settings)
-        return all(name not in chosen and defaults.get(name) == value for name, value in differences.items())
+        todays = settings_of(method.script.Args(**method.flags))
+        moved = {name: defaults[name] for name in todays if defaults.get(name, todays[name]) != todays[name]}
+        return not self.differences(settings | {name: moved[name] for name in moved if name not in chosen})
 
 
 def stored_runs(usual: Path, method: Method) -> Iterator[StoredRun]:

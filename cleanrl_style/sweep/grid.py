@@ -3,7 +3,6 @@
 import difflib
 import functools
 import itertools
-import json
 import shlex
 import sys
 from collections.abc import Collection, Sequence
@@ -15,9 +14,9 @@ from typing import Any, NamedTuple
 import tyro
 
 from cleanrl_style.errors import CommandError, flag, require
-from cleanrl_style.runs import NOT_SETTINGS, checked, code_hash, script_path
+from cleanrl_style.runs import checked, code_hash, script_path
 from cleanrl_style.sweep.flags import SWEEP_FLAGS, as_words, combinations
-from cleanrl_style.sweep.folders import StoredRun, find_run, folder_name
+from cleanrl_style.sweep.folders import StoredRun, find_run, folder_name, settings_of
 from cleanrl_style.sweep.games import Game, inspect_game
 from cleanrl_style.sweep.job import Job
 from cleanrl_style.sweep.methods import Method
@@ -34,6 +33,7 @@ class Variant(NamedTuple):
     game: Game
     given: Words  # the method's own flags, the tuned ones and the user's
     chosen: set[str]  # the names of the last two kinds
+    tuned: dict[str, Any]
     args: Any  # as the script will have them
     folder: str  # within the game's
 
@@ -73,7 +73,7 @@ def make_variant(env_id: str, method: Method, typed: Words, tuned: dict[str, Any
         game = inspect_game(method, env_id, args)
     except CommandError as error:
         raise CommandError(str(error).replace("--env-id", "--games", 1)) from error
-    return Variant(method, env_id, game, given, {*tuned, *typed}, args, folder_name(method, tuned, args))
+    return Variant(method, env_id, game, given, {*tuned, *typed}, tuned, args, folder_name(method, tuned, args))
 
 
 def mismatch(stored: StoredRun, variant: Variant, differences: Words) -> str:
@@ -87,12 +87,23 @@ def mismatch(stored: StoredRun, variant: Variant, differences: Words) -> str:
     return ""
 
 
+def locate(variant: Variant, settings: dict[str, Any], runs_dir: Path) -> tuple[Path, StoredRun | None]:
+    """Where a new run would go, and the run to keep or continue in its place."""
+    run_dir = runs_dir / variant.game.folder / variant.folder / f"seed_{settings['seed']}"
+    chosen = {*variant.chosen, *SWEEP_FLAGS}
+    stored = find_run(run_dir, variant.method, settings, chosen)
+    if stored and (clashes := stored.differences(settings).keys() & variant.chosen):  # an earlier default has the name
+        folder = folder_name(variant.method, variant.tuned, variant.args, also=clashes)
+        run_dir = run_dir.parents[1] / folder / run_dir.name
+        stored = find_run(run_dir, variant.method, settings, chosen)
+    return run_dir, stored
+
+
 def make_job(variant: Variant, seed: int, runs_dir: Path) -> Job:
-    script = variant.method.script
-    flags = vars(variant.args) | {"seed": seed}
-    settings = json.loads(json.dumps({name: flags[name] for name in flags if name not in NOT_SETTINGS}, default=str))
-    run_dir, given, cause = runs_dir / variant.game.folder / variant.folder / f"seed_{seed}", variant.given, ""
-    if stored := find_run(run_dir, variant.method, settings, {*variant.chosen, *SWEEP_FLAGS}):
+    script, settings = variant.method.script, settings_of(replace(variant.args, seed=seed))
+    run_dir, stored = locate(variant, settings, runs_dir)
+    given, cause = variant.given, ""
+    if stored:
         differences = {name: as_words(name, value) for name, value in stored.differences(settings).items()}
         run_dir, cause = stored.directory, mismatch(stored, variant, differences)
         given = given | {name: differences[name] for name in differences if name not in SWEEP_FLAGS}  # it keeps its own
@@ -103,7 +114,10 @@ def make_job(variant: Variant, seed: int, runs_dir: Path) -> Job:
         group=f"{variant.game.folder}/{run_dir.parent.name}",
         gigabytes=variant.game.gigabytes,
         mismatch=cause,
-        playing_flags=(f"--script={script_path(script)}", "--cuda" if flags.get("cuda") else "--no-cuda"),
+        playing_flags=(
+            f"--script={script_path(script)}",
+            "--cuda" if getattr(variant.args, "cuda", False) else "--no-cuda",
+        ),
     )
 
 

@@ -30,6 +30,10 @@ class Job:
     def log(self) -> Path:
         return self.run_dir / "log.txt"
 
+    @property
+    def slurm_id_file(self) -> Path:
+        return self.run_dir / "slurm_job.txt"
+
     def finished(self) -> bool:
         try:
             return read_config(self.run_dir)["finished"]
@@ -44,6 +48,7 @@ class Job:
                 require((self.run_dir / name).is_file(), f"{self.run_dir / name} is missing")
                 check_kept(self.run_dir, config, name)
             read_episodes(self.run_dir / "episodes.csv", config, config["args"]["total_timesteps"])
+            read_evaluations(self.run_dir, config)
         except CommandError as error:
             return str(error)
         return ""
@@ -66,10 +71,14 @@ class Job:
 class EvaluationJob(Job):
     episodes: int
 
+    @property
+    def slurm_id_file(self) -> Path:
+        return self.run_dir / f"slurm_evaluation_{self.episodes}.txt"
+
     def finished(self) -> bool:
         """Whether the finished model has played so many episodes, at `evaluate`'s own ε and time limit."""
         if not super().finished():
             return False
         played = read_evaluations(self.run_dir, read_config(self.run_dir))
-        usual = [played[name] for name in played if name.removesuffix(", other_code=True") == USUAL_PROTOCOL]
-        return any(evaluation.games >= self.episodes for evaluation in usual)
+        protocols = [USUAL_PROTOCOL, f"{USUAL_PROTOCOL}, other_code=True"] if self.mismatch else [USUAL_PROTOCOL]
+        return any(played[name].games >= self.episodes for name in protocols if name in played)

@@ -149,7 +149,7 @@ def run_on_slurm(jobs: list[Job], workers: int, cluster: Cluster, folder: Path) 
     Each array waits for the earlier ones, so that `workers` holds over them all.
     """
     require(shutil.which("sbatch"), "--slurm needs Slurm's commands, and sbatch is not on the PATH")
-    id_files = {job: job.run_dir / "slurm_job.txt" for job in jobs}
+    id_files = {job: job.slurm_id_file for job in jobs}
     try:
         active, size = queued(), largest_array()
         ids = {job: path.read_text() for job, path in id_files.items() if path.exists() and path.read_text() in active}

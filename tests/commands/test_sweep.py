@@ -289,13 +289,17 @@ def test_each_model_is_evaluated_once_by_the_script_that_trained_it(in_process, 
     for result in load_results(Path("runs"))[0]:
         assert [len(rows(path)) for path in sorted(result.directory.glob("evaluation*.csv"))] == [2, 3]
         assert list(result.evaluations) == ["epsilon=0.001"]  # and so not by other code
+    (result.directory / "evaluation.csv").write_text("episodic_return,episodic_length\n")
+    (damaged,) = run(f"--evaluate 4 {line}")
+    assert damaged.run_dir == result.directory and "1 run(s) to evaluate" in capsys.readouterr().out
 
 
-def test_an_evaluation_at_another_epsilon_does_not_count_and_one_that_fails_is_named(in_process, monkeypatch, capsys):
+def test_another_epsilon_or_script_does_not_count_and_a_failure_is_named(in_process, monkeypatch, capsys):
     line = f"--methods dqn --seeds 1 -- {BRIEF}"
     run(line)
     (run_dir,) = Path("runs").rglob("seed_1")
     evaluate.evaluate(evaluate.Args(run_dir, episodes=1, epsilon=0.5))
+    evaluate.evaluate(evaluate.Args(run_dir, episodes=1, script=edited_copy(states_sql, Path("mine.py"))))
     monkeypatch.setattr(Job, "start", lambda *_: subprocess.Popen(["false"]))
     (failed,) = run(f"--evaluate 1 {line}")
     assert failed.run_dir == run_dir and f"FAILED, see {run_dir / 'log.txt'}" in capsys.readouterr().out
@@ -326,23 +330,42 @@ def test_a_run_of_earlier_defaults_is_found_in_any_folder_and_continued_with_the
     assert "0 finished, 1 to go" in capsys.readouterr().out
 
 
-def test_a_run_of_an_earlier_preset_is_found_by_its_own_command_though_the_folders_names_have_moved(capsys):
-    _, preset = frozen(2).presets["rainbow_quick"]
-    new_steps = PRESETS["rainbow_quick"][1]["total_timesteps"]  # once a variant, and now the preset itself
-    made = {preset["total_timesteps"]: "rainbow_quick", new_steps: f"rainbow_quick,total_timesteps={new_steps}"}
-    for steps, folder in made.items():
-        args = rainbow_atari.Args(env_id="BoxingNoFrameskip-v4", **preset | {"total_timesteps": steps})
-        run_dir = Path(shutil.copytree(ROOT / "trained/breakout", "a"))
-        rewrite_config(run_dir, algorithm="rainbow", script="rainbow_atari.py", finished=False, args=asdict(args))
-        as_released(run_dir, rainbow_atari, f"boxing/{folder}")
-    line = f"--games boxing --methods rainbow_quick --seeds 1 --vary total-timesteps={','.join(map(str, made))}"
+def old_quick_run(folder, **changes):
+    """An unfinished run of rainbow_quick, as version 0.3's sweep left it. Its n was 5, and today's is 3."""
+    args = rainbow_atari.Args(env_id="BoxingNoFrameskip-v4", **frozen(2).presets["rainbow_quick"][1] | changes)
+    run_dir = Path(shutil.copytree(ROOT / "trained/breakout", "a"))
+    rewrite_config(run_dir, algorithm="rainbow", script="rainbow_atari.py", finished=False, args=asdict(args))
+    as_released(run_dir, rainbow_atari, f"boxing/{folder}", format_version=3)
+
+
+def quick_plan(flags):
+    """Each run's n and steps, by its folder."""
+    own = shlex.split(f"--games boxing --methods rainbow_quick --seeds 1 {flags}")
+    jobs = sweep.make_plan(tyro.cli(sweep.Args, args=own), [], Path("runs"))
+    runs = {job.run_dir.parent.name: tyro.cli(rainbow_atari.Args, args=job.command[2:]) for job in jobs}
+    return {folder: (args.n_step, args.total_timesteps) for folder, args in runs.items()}
+
+
+def test_the_runs_of_an_earlier_preset_are_found_by_their_own_command(capsys):
+    old_quick_run("rainbow_quick")
+    old_quick_run("rainbow_quick,n_step=3", n_step=3)
     with pytest.raises(CommandError, match=r"made with .*--mix-code"):
-        run(line)
-    runs = [args for *_, args in dry_run(f"--mix-code {line}", capsys)]
-    assert {args.total_timesteps: Path(args.run_dir).parent.name for args in runs} == made
-    for args in runs:
-        flags = json.loads(json.dumps(asdict(args), default=str))
-        assert flags == flags | preset | {"total_timesteps": args.total_timesteps}
+        quick_plan("--vary n-step=5,3")
+    kept = {"rainbow_quick": (5, 90_000), "rainbow_quick,n_step=3": (3, 90_000)}
+    assert quick_plan("--vary n-step=5,3 --mix-code") == kept
+    run("--games boxing --methods rainbow_quick --seeds 1 2 --mix-code --dry-run")
+    assert "1 keep settings that a new run would not get" in capsys.readouterr().out
+
+
+def test_an_earlier_ablation_is_not_taken_for_the_preset_that_has_adopted_its_value():
+    old_quick_run("rainbow_quick,n_step=3", n_step=3)
+    assert quick_plan("") == quick_plan("--mix-code") == {"rainbow_quick": (3, 190_000)}
+
+
+def test_a_variant_whose_folder_an_earlier_preset_holds_gets_another():
+    old_quick_run("rainbow_quick")
+    both = {"rainbow_quick": (5, 90_000), "rainbow_quick,n_step=3": (3, 190_000)}
+    assert quick_plan("--vary n-step=5,3 --mix-code") == both
 
 
 def test_a_finished_run_of_the_release_is_found_by_the_flags_that_give_its_defaults(in_process):

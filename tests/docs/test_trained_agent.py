@@ -10,10 +10,10 @@ from cleanrl_style import agents
 from cleanrl_style.evaluate import Args, evaluate
 from cleanrl_style.presets import PRESETS
 
-AGENT, RECORD = ROOT / "trained/breakout", ROOT / "results/quick/test/seed_1"
+AGENT, RECORD = ROOT / "trained/breakout", ROOT / "results/quick/test/seed_61"
 
 
-def test_it_is_the_first_seed_of_the_quick_settings():
+def test_it_is_the_first_test_seed_of_the_quick_settings():
     assert config(AGENT) == config(RECORD)
     assert rows(AGENT / "episodes.csv") == rows(RECORD / "episodes.csv")
     for name, value in PRESETS["states_sql_quick"][1].items():

@@ -5,6 +5,7 @@ A table goes below the line <!-- table: NAME --> of a page, in place of the one 
 
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ from results.defaults.choices import choices_table
 from results.quick import findings as quick
 from results.quick_games import findings as quick_games
 from results.small_tasks import findings as small_findings
+from results.twenty_games import findings as twenty_games
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -34,6 +36,7 @@ PAGES = [
 ]
 
 
+@cache
 def runs(folder: Path) -> list[Result]:
     results, left_out = load_results(folder, mix_code=True)
     require(not left_out, " ".join(left_out))
@@ -129,6 +132,11 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "quick_confirmation": lambda folder: quick.confirmation_table(runs(folder / "quick/tuning/confirm")),
     "quick_verdicts": lambda folder: quick_games.verdict_table(runs(folder / "quick_games")),
     "quick_methods": lambda folder: quick_games.method_table(runs(folder / "quick_games")),
+    "twenty": lambda folder: twenty_games.aggregate_table(runs(folder / "twenty_games")),
+    "twenty_evaluated": lambda folder: twenty_games.aggregate_table(runs(folder / "twenty_games"), "evaluation_score"),
+    "fifteen": lambda folder: twenty_games.aggregate_table(runs(folder / "twenty_games"), with_data_efficient=True),
+    "twenty_verdicts": lambda folder: twenty_games.verdict_table(runs(folder / "twenty_games")),
+    "twenty_games": lambda folder: twenty_games.game_table(runs(folder / "twenty_games")),
     "probe": probe_table,
     "play": play_table,
     "choices": lambda folder: choices_table(runs(folder / "defaults/open_choices")),

@@ -1,0 +1,1 @@
+"""The thesis's 20 games at the quick settings."""

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cleanrl_style.errors import CommandError, require
@@ -64,7 +64,7 @@ class Job:
     def evaluation(self, episodes: int) -> "EvaluationJob":
         words = *self.playing_flags, "--episodes", str(episodes), str(self.run_dir.absolute())
         command = sys.executable, "-m", "cleanrl_style.evaluate", *words
-        return EvaluationJob(**vars(self) | {"command": command}, episodes=episodes)
+        return EvaluationJob(**vars(replace(self, command=command)), episodes=episodes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -23,6 +23,7 @@ from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
 from results.coverage.simulate import DIFFERENCES
 from results.defaults.choices import choices_table
+from results.fixed_log.tabular import fixed_log_table
 from results.quick import findings as quick
 from results.quick_games import findings as quick_games
 from results.small_tasks import findings as small_findings
@@ -124,6 +125,8 @@ def coverage_table(folder: Path) -> str:
 
 TABLES: dict[str, Callable[[Path], str]] = {
     "verdicts": small_findings.verdict_table,
+    "final_verdicts": lambda folder: small_findings.verdict_table(folder, "score"),
+    "fixed_log": fixed_log_table,
     "small_methods": small_findings.method_table,
     "small_grids": small_findings.grid_table,
     "quick": quick_table,

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ NAMES = {
     "dqn_states": "StaTeS-SQL",
 }
 
+Measure = Literal["score", "area"]
 Tests = dict[str, dict[str, list[Result]]]  # by task and method, in the order of the seeds
 
 
@@ -50,21 +52,21 @@ def finished(folder: Path) -> Tests:
     return tests
 
 
-def as_study(tests: Tests, ranges: Path | None) -> Study:
+def as_study(tests: Tests, ranges: Path | None, measure: Measure = "area") -> Study:
     """As `report --measure area --ranges …` sees the runs, with one name for a method on all the tasks."""
     runs = [(name, run) for methods in tests.values() for name, seeds in methods.items() for run in seeds]
     names = {run.method.label(): name for name, run in runs}
-    view = View(ranges=ranges, measure="area", methods=tuple(names), names=tuple(names.values()), spread="sem")
+    view = View(ranges=ranges, measure=measure, methods=tuple(names), names=tuple(names.values()), spread="sem")
     return Study([run for _, run in runs], view)
 
 
-def lead(tests: Tests, ours: str, *others: str, ranges: Path | None = RANGES) -> Estimate:
-    """Our normalised area less that of each task's best of `others`, over the tasks."""
+def lead(tests: Tests, ours: str, *others: str, ranges: Path | None = RANGES, measure: Measure = "area") -> Estimate:
+    """Our normalised measure less that of each task's best of `others` by area, over the tasks."""
     rivals = {
         task: {"ours": runs[ours], "rival": max((runs[other] for other in others), key=mean_area)}
         for task, runs in tests.items()
     }
-    study = as_study(rivals, ranges)
+    study = as_study(rivals, ranges, measure)
     return normalised_difference(study, study.games, *study.methods)
 
 
@@ -78,12 +80,12 @@ def with_interval(estimate: Estimate) -> str:
     return "{:+.3f} ({:+.3f} to {:+.3f})".format(*estimate)
 
 
-def verdict_table(folder: Path) -> str:
+def verdict_table(folder: Path, measure: Measure = "area") -> str:
     tests, rows = finished(folder), []
     groups = {"All four": tests} if len(tests) == len(TASKS) else {}
     for title, group in (groups | {TASKS[task].title: {task: runs} for task, runs in tests.items()}).items():
         rivals = ["dqn_shuffled"], ["dqn_fixed_beta", "dqn_linear_beta"], ["dqn"]
-        leads = [lead(group, "dqn_states", *others) for others in rivals]
+        leads = [lead(group, "dqn_states", *others, measure=measure) for others in rivals]
         rows.append([title, verdict(*leads[:2]), *map(with_interval, leads)])
     return table(["Task", "Verdict", "Lead over shuffled", "Over the better of fixed and linear β", "Over DQN"], rows)
 

@@ -43,7 +43,7 @@ def value_of(method: str, constant: float, log: Log) -> Value:
     values: dict[str, Value] = {
         "Maximum": lambda q: q.max(2),
         "Fixed β": lambda q: soft(q, constant),
-        "Shuffled": lambda q: sum(chances[:, [s]] * soft(q, beta[:, [s]]) for s in range(q.shape[1])),
+        "Shuffled": lambda q: np.sum([chances[:, [s]] * soft(q, beta[:, [s]]) for s in range(q.shape[1])], axis=0),
         "StaTeS-SQL": lambda q: soft(q, beta),
     }
     return values[method]

@@ -23,6 +23,9 @@ from cleanrl_style.report.study import Study
 from cleanrl_style.runs import baselines, read_table
 from results.coverage.simulate import DIFFERENCES
 from results.defaults.choices import choices_table
+from results.exploration import findings as exploration
+from results.exploration.study import ExplorationStudy
+from results.fixed_log.network import network_table
 from results.fixed_log.tabular import fixed_log_table
 from results.quick import findings as quick
 from results.quick_games import findings as quick_games
@@ -127,8 +130,15 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "verdicts": small_findings.verdict_table,
     "final_verdicts": lambda folder: small_findings.verdict_table(folder, "score"),
     "fixed_log": fixed_log_table,
+    "fixed_log_network": network_table,
     "small_methods": small_findings.method_table,
     "small_grids": small_findings.grid_table,
+    "caution": exploration.caution_table,
+    "final_caution": lambda folder: exploration.caution_table(folder, "score"),
+    "over_dqn": exploration.dqn_table,
+    "final_over_dqn": lambda folder: exploration.dqn_table(folder, "score"),
+    "exploration_methods": lambda folder: small_findings.method_table(folder, ExplorationStudy),
+    "exploration_grids": lambda folder: small_findings.grid_table(folder, ExplorationStudy),
     "quick": quick_table,
     "quick_screen": lambda folder: quick.screen_table(runs(folder / "quick/tuning/screen")),
     "quick_effects": lambda folder: quick.effects_table(runs(folder / "quick/tuning/screen")),
@@ -191,7 +201,8 @@ def rebuild(root: Path = ROOT) -> None:
         page.write_text(with_tables(page.read_text("utf-8"), folder), "utf-8")
     for name, draw in FIGURES.items():
         draw(folder).savefig(root / f"docs/figures/{name}.png", dpi=120)
-    small_findings.every_run(folder).to_csv(folder / "small_tasks/runs.csv", float_format="%.4g", index=False)
+    for study in folder / "small_tasks", folder / "exploration":
+        small_findings.every_run(study).to_csv(study / "runs.csv", float_format="%.4g", index=False)
 
 
 if __name__ == "__main__":

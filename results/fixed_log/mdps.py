@@ -60,3 +60,14 @@ def random_log(mdps: Model, samples: int, noise: float, even: bool, rng: np.rand
     tries = 1 + rng.multinomial(samples - STATES * ACTIONS, shares / shares.sum(1, keepdims=True))
     tries = tries.reshape(mdps.rewards.shape)
     return Log(rng.multinomial(tries, mdps.moves), rng.normal(mdps.rewards, noise / np.sqrt(tries)))
+
+
+def transitions(counts: np.ndarray, mean_rewards: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
+    """One MDP's log [S, A, S], [S, A] as states_sql.py's replay. Each reward is drawn given its action's mean."""
+    states, actions, next_states = np.repeat(np.nonzero(counts), counts[counts > 0], axis=1)
+    pairs, errors = states * ACTIONS + actions, rng.normal(0, noise, len(states))
+    errors -= (np.bincount(pairs, errors) / np.bincount(pairs))[pairs]
+    one_hot = np.eye(STATES, dtype=np.float32)
+    columns = one_hot[states], actions, mean_rewards[states, actions] + errors, one_hot[next_states], 0 * actions
+    names = "obs", "action", "reward", "next_obs", "terminal"
+    return np.rec.fromarrays(columns, dtype=[(name, x.dtype, x.shape[1:]) for name, x in zip(names, columns)])

@@ -81,14 +81,19 @@ def study(folder: Path, count: int = MDPS) -> None:
         pd.concat(parts).to_csv(folder / file, float_format="%.5g", index=False)
 
 
-def fixed_log_table(folder: Path) -> str:
+def leads_table(tests: dict[str, pd.DataFrame]) -> str:
+    """Each log's test has a row for each MDP, and a column for each method."""
     rows = []
-    for name, scores in pd.read_csv(folder / "fixed_log/scores.csv").groupby("log", sort=False):
+    for name, scores in tests.items():
         gaps = [(scores["StaTeS-SQL"] - scores[other]).to_numpy() for other in ("Shuffled", "Fixed β")]
         leads = [aggregates.estimate(aggregates.mean, [gap], CONFIDENCE) for gap in gaps]
         means = [f"{scores[method].mean():.3f}" for method in METHODS]
         rows.append([name, *means, *map(with_interval, leads), verdict(*leads)])
     return table(["Log, and the rewards' noise", *METHODS, "Lead over shuffled", "Over fixed β", "Verdict"], rows)
+
+
+def fixed_log_table(folder: Path) -> str:
+    return leads_table(dict(iter(pd.read_csv(folder / "fixed_log/scores.csv").groupby("log", sort=False))))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +26,7 @@ NAMES = {
     "double_dqn": "Double DQN",
     "dqn_fixed_beta": "Fixed β",
     "dqn_linear_beta": "Linear β",
+    "dqn_reversed": "Reversed",
     "dqn_shuffled": "Shuffled",
     "dqn_states": "StaTeS-SQL",
 }
@@ -41,12 +41,11 @@ def require_one_version(tests: Tests) -> None:
         require(versions == 1, f"the test runs are from more than one version of {script}")
 
 
-@cache
-def finished(folder: Path) -> Tests:
+def finished(folder: Path, study: type[SmallStudy] = SmallStudy) -> Tests:
     tests = {}
-    for task in TASKS:
+    for task in study.tasks:
         with suppress(NotRun):
-            runs = SmallStudy(folder / "small_tasks", task).test()
+            runs = study(folder / study.name, task).test()
             tests[task] = {method: runs[method] for method in NAMES if method in runs}
     require_one_version(tests)
     return tests
@@ -108,31 +107,32 @@ def softness(runs: list[Result]) -> list[str]:
     return [f"{entropy:.2f}", f"{low:.2g} to {high:.2g}"]
 
 
-def method_table(folder: Path) -> str:
+def method_table(folder: Path, study: type[SmallStudy] = SmallStudy) -> str:
     rows = []
-    for task, tests in finished(folder).items():
-        for method, runs in tests.items():
-            power = SmallStudy(folder / "small_tasks", task).power(method)
+    for task in finished(folder, study):
+        plan = study(folder / study.name, task)
+        for method, power in sorted(plan.tested(), key=lambda tested: list(NAMES).index(tested[0])):
+            runs = plan.test_runs(method, power)
             biases = [evaluation.q_bias for run in runs for evaluation in run.evaluations.values()]
             measures = [run.area for run in runs], [run.score for run in runs], biases
             constant, soft = ("", ["", ""]) if power is None else (f"1e{power}", softness(runs))
-            rows.append([TASKS[task].title, NAMES[method], constant, *map(with_margin, measures), *soft])
+            rows.append([study.tasks[task].title, NAMES[method], constant, *map(with_margin, measures), *soft])
     return table(["Task", "Method", "β or κ", "Area", "Final score", "Bias of Q", "Entropy", "β in a batch"], rows)
 
 
-def grid_table(folder: Path) -> str:
+def grid_table(folder: Path, study: type[SmallStudy] = SmallStudy) -> str:
     rows = []
-    for task in finished(folder):
-        for method in CONSTANTS:
-            grid = SmallStudy(folder / "small_tasks", task).grid(method)
+    for task, tests in finished(folder, study).items():
+        for method in (method for method in CONSTANTS if method in tests):
+            grid = study(folder / study.name, task).grid(method)
             areas = ", ".join(f"{area:.{digits(area)}f}" for area in map(mean_area, grid.values()))
-            rows.append([TASKS[task].title, NAMES[method], f"1e{min(grid)} to 1e{max(grid)}", areas])
+            rows.append([study.tasks[task].title, NAMES[method], f"1e{min(grid)} to 1e{max(grid)}", areas])
     return table(["Task", "Method", "β or κ", "Area at each decade"], rows)
 
 
-def every_run(folder: Path) -> pd.DataFrame:
+def every_run(study_folder: Path) -> pd.DataFrame:
     """With the pilots, and the runs that only helped to centre a grid."""
-    archives = sorted((folder / "small_tasks").rglob("*.zip"))
+    archives = sorted(study_folder.rglob("*.zip"))
     rows = [
         (*archive.parts[-4:-1], run.seed, run.area, run.score, at_mid_run(run, "temperature/entropy"))
         for archive, run in zip(archives, map(read_archive, archives))

@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import tyro
@@ -44,17 +44,25 @@ TASKS = {
 }
 FOLDER = Path(__file__).parent
 DEFAULTS_VERSION = 1  # the study's runs have these defaults, whatever today's are
-PILOT_SEED, TEST_SEEDS = 100, range(1, 11)
+PILOT_SEED = 100
 CONSTANTS = {  # each tuned method's flag, and the power of ten that it has in the preset
     "dqn_fixed_beta": ("beta_min", 1),
     "dqn_linear_beta": ("kappa", -4),
     "dqn_states": ("kappa", -2),
 }
-TUNED_AS = {method: method for method in CONSTANTS} | {"dqn_shuffled": "dqn_states"}
-
-
-def methods(task: str) -> list[str]:
-    return ["dqn", *TUNED_AS] + ["double_dqn"] * (task == "noisy_grid")
+TUNED_AS = {method: method for method in CONSTANTS} | {"dqn_shuffled": "dqn_states", "dqn_reversed": "dqn_states"}
+COPIES = {  # methods that are edited copies of states_sql.py: the preset that each runs as, the old code and the new
+    "double_dqn": (  # the online network chooses the next action (van Hasselt et al., 2016)
+        "dqn",
+        "* mellowmax(next_q, beta)",
+        '* next_q.gather(1, online(batch["next_obs"]).argmax(1, keepdim=True)).squeeze(1)',
+    ),
+    "dqn_reversed": (  # a batch's highest β goes to its lowest count, and so on
+        "dqn_shuffled",
+        "beta[live][torch.randperm(int(live.sum()))]",
+        "beta[live].sort(descending=True).values[beta[live].argsort(stable=True).argsort()]",
+    ),
+}
 
 
 def pinned_flags() -> list[str]:
@@ -69,12 +77,11 @@ def pinned_flags() -> list[str]:
     return [word for name, value in values.items() for word in as_words(name, value)]
 
 
-def write_double_dqn(folder: Path) -> Path:
-    """A copy of states_sql.py in which the online network chooses the next action (van Hasselt et al., 2016)."""
-    before, after = script_path(states_sql).read_text("utf-8").split("* mellowmax(next_q, beta)")
-    path = folder / "double_dqn.py"
-    chosen_q = 'next_q.gather(1, online(batch["next_obs"]).argmax(1, keepdim=True)).squeeze(1)'
-    path.write_text(f"{before}* {chosen_q}{after}", "utf-8")
+def write_copy(method: str, folder: Path) -> Path:
+    _, old, new = COPIES[method]
+    before, after = script_path(states_sql).read_text("utf-8").split(old)
+    path = folder / f"{method}.py"
+    path.write_text(before + new + after, "utf-8")
     return path
 
 
@@ -102,13 +109,22 @@ class NotRun(CommandError):
 class SmallStudy:
     """The plan's steps on one task. A constant is given as its power of ten."""
 
+    name: ClassVar = FOLDER.name
+    tasks: ClassVar = TASKS
+    test_seeds: ClassVar = range(1, 11)
+    tuned_dqn: ClassVar = False  # whether DQN's settings are those of `sweep --tuned`
+
     folder: Path
     task: str
     may_train: bool = False
 
+    def methods(self) -> list[str]:
+        return ["dqn", *CONSTANTS, "dqn_shuffled"] + ["double_dqn"] * (self.task == "noisy_grid")
+
     def run(self, method: str, power: int | None, seed: int) -> Result:
         name = method if power is None else f"{method},{CONSTANTS[TUNED_AS[method]][0]}=1e{power}"
-        archive = self.folder / ("test" if seed in TEST_SEEDS else "tuning") / self.task / name / f"seed_{seed}.zip"
+        stage = "test" if seed in self.test_seeds else "tuning"
+        archive = self.folder / stage / self.task / name / f"seed_{seed}.zip"
         if not archive.exists():
             if not self.may_train:
                 raise NotRun(f"{archive} has not been run")
@@ -116,18 +132,18 @@ class SmallStudy:
         return read_archive(archive)
 
     def train(self, method: str, power: int | None, seed: int, archive: Path) -> None:
-        task = TASKS[self.task]
-        flags = [*pinned_flags(), "--total-timesteps", str(task.steps)]
+        task = self.tasks[self.task]
+        flags = [*([] if self.tuned_dqn else pinned_flags()), "--total-timesteps", str(task.steps)]
         if power is not None:
             flags += [flag(CONSTANTS[TUNED_AS[method]][0]), f"1e{power}"]
         with tempfile.TemporaryDirectory() as name:
-            args = sweep.Args(games=(task.env_id,), methods=(method,), seeds=(seed,), runs_dir=Path(name))
-            copy = write_double_dqn(args.runs_dir) if method == "double_dqn" else None
+            args = sweep.Args((task.env_id,), (method,), (seed,), tuned=self.tuned_dqn, runs_dir=Path(name))
+            copy = write_copy(method, args.runs_dir) if method in COPIES else None
             if copy:
-                args = replace(args, methods=("dqn",), script=[(copy,)])
+                args = replace(args, methods=COPIES[method][:1], script=[(copy,)])
             require(not sweep.sweep(args, flags), f"the run for {archive} failed")
             (run_dir,) = args.runs_dir.glob("*/*/seed_*")
-            if seed in TEST_SEEDS:
+            if seed in self.test_seeds:
                 evaluate.evaluate(evaluate.Args(run_dir, task.evaluation_games, seed=seed, script=copy))
             kept = args.runs_dir / "kept"
             keep(run_dir, kept, "HEAD")
@@ -135,8 +151,10 @@ class SmallStudy:
             shutil.move(shutil.make_archive(str(kept), "zip", kept), archive)
 
     def centre(self, method: str) -> int:
+        seed = self.tasks[self.task].tuning_seeds[0]
+
         def excess(power: int) -> float:
-            return at_mid_run(self.run(method, power, TASKS[self.task].tuning_seeds[0]), "temperature/entropy") - 0.5
+            return at_mid_run(self.run(method, power, seed), "temperature/entropy") - 0.5
 
         power = CONSTANTS[method][1]
         step = 1 if excess(power) > 0 else -1  # a larger β lowers the entropy
@@ -145,7 +163,7 @@ class SmallStudy:
         return min(power, power + step, key=lambda power: abs(excess(power)))
 
     def grid(self, method: str) -> dict[int, list[Result]]:
-        centre, seeds = self.centre(method), TASKS[self.task].tuning_seeds
+        centre, seeds = self.centre(method), self.tasks[self.task].tuning_seeds
         low, high = centre - 2, centre + 2
         while True:
             grid = {power: [self.run(method, power, seed) for seed in seeds] for power in range(low, high + 1)}
@@ -162,18 +180,31 @@ class SmallStudy:
     def power(self, method: str) -> int | None:
         return self.best(self.grid(TUNED_AS[method])) if method in TUNED_AS else None
 
+    def test_runs(self, method: str, power: int | None) -> list[Result]:
+        return [self.run(method, power, seed) for seed in self.test_seeds]
+
+    def tested(self) -> list[tuple[str, int | None]]:
+        """Each method and constant that the test runs."""
+        return [(method, self.power(method)) for method in self.methods()]
+
     def test(self) -> dict[str, list[Result]]:
+        """Each method's runs at its tuned constant, once all of the task's runs are there."""
         self.run("dqn", None, PILOT_SEED)
-        powers = {method: self.power(method) for method in methods(self.task)}
-        return {method: [self.run(method, power, seed) for seed in TEST_SEEDS] for method, power in powers.items()}
+        runs = {tested: self.test_runs(*tested) for tested in self.tested()}
+        return {method: runs[method, self.power(method)] for method in self.methods()}
 
 
-def main(tasks: tuple[str, ...] = tuple(TASKS), folder: Path = FOLDER) -> None:
-    """Make the runs that the plan needs and `folder` lacks. Start it in the repository's root, with nothing edited."""
-    require(set(tasks) <= TASKS.keys(), f"--tasks must be among {', '.join(TASKS)}")
-    for task in tasks:
-        SmallStudy(folder, task, may_train=True).test()
+def command(study: type[SmallStudy]) -> None:
+    own_folder = FOLDER.with_name(study.name)
+
+    def main(tasks: tuple[str, ...] = tuple(study.tasks), folder: Path = own_folder) -> None:
+        """Make the planned runs that `folder` lacks. Start it in the repository's root, with nothing edited."""
+        require(set(tasks) <= study.tasks.keys(), f"--tasks must be among {', '.join(study.tasks)}")
+        for task in tasks:
+            study(folder, task, may_train=True).test()
+
+    run_command(lambda: tyro.cli(main))
 
 
 if __name__ == "__main__":
-    run_command(lambda: tyro.cli(main))
+    command(SmallStudy)

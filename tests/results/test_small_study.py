@@ -52,7 +52,7 @@ def test_a_grid_is_centred_by_entropy_and_grows_until_its_best_is_inside(
     monkeypatch, tmp_path, half, peak, centre, powers
 ):
     def run(_study, _method, power, seed):
-        assert seed not in small_study.TEST_SEEDS
+        assert seed not in SmallStudy.test_seeds
         entropy = 1 / (1 + 10.0 ** (power - half))
         return SimpleNamespace(area=-abs(power - peak), metrics=pd.DataFrame({"temperature/entropy": {50: entropy}}))
 
@@ -79,7 +79,7 @@ def test_a_missing_run_is_trained_once_evaluated_and_scored_without_the_noise(mo
 
 
 def test_double_dqn_is_dqn_only_while_the_two_networks_are_one(tmp_path):
-    double = load_script(small_study.write_double_dqn(tmp_path))
+    double = load_script(small_study.write_copy("double_dqn", tmp_path))
 
     def weights(script, period):
         flags = {"kappa": 0, "beta_min": 1e20, "learning_rate": 0.02, "target_network_frequency": period}

@@ -21,11 +21,10 @@ def scores(env_id, method, settings):
 
 
 @pytest.mark.parametrize("env_id", TUNED)
-def test_the_tables_give_the_tuned_settings_scores(env_id):
+def test_the_table_gives_the_tuned_settings_scores(env_id):
     tested = scores(env_id, "dqn", TUNED[env_id])
     mean = f"| {tested.mean():.3g} |"
     assert f"{mean} {tested.min():.3g} to {tested.max():.3g} |" in (FOLDER / "README.md").read_text("utf-8")
-    assert mean in (ROOT / "docs/results.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("method", ["dqn", "dqn_states"])

@@ -136,7 +136,7 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "caution": exploration.caution_table,
     "final_caution": lambda folder: exploration.caution_table(folder, "score"),
     "over_dqn": exploration.dqn_table,
-    "final_over_dqn": lambda folder: exploration.dqn_table(folder, "score"),
+    "evaluated_over_dqn": lambda folder: exploration.dqn_table(folder, in_evaluation=True),
     "exploration_methods": lambda folder: small_findings.method_table(folder, ExplorationStudy),
     "exploration_grids": lambda folder: small_findings.grid_table(folder, ExplorationStudy),
     "quick": quick_table,

@@ -1,12 +1,15 @@
 """The verdicts of the study in study.py, for the tasks whose runs are all there."""
 
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+
+import numpy as np
 
 from cleanrl_style.report.aggregates import Estimate
 from cleanrl_style.report.page import table
 from results.exploration.study import SPARSE, THESIS_POWER, TIES, ExplorationStudy
-from results.small_tasks.findings import Measure, Tests, finished, lead, with_interval
+from results.small_tasks.findings import Measure, Tests, finished, lead, require_one_version, with_interval
 
 RANGES = Path(__file__).with_name("ranges.csv")
 
@@ -18,7 +21,19 @@ def at_thesis_kappa(folder: Path) -> Tests:
         if task in SPARSE:
             study = ExplorationStudy(folder / ExplorationStudy.name, task)
             tests[task] = runs | {method: study.test_runs(method, THESIS_POWER) for method in TIES}
+    require_one_version(tests)
     return tests
+
+
+def evaluated(tests: Tests) -> Tests:
+    """Each curve is flat, at the run's score in evaluation."""
+    return {
+        task: {
+            method: [replace(run, returns=np.full_like(run.returns, run.evaluation_score)) for run in seeds]
+            for method, seeds in runs.items()
+        }
+        for task, runs in tests.items()
+    }
 
 
 def groups(tests: Tests) -> dict[str, Tests]:
@@ -44,10 +59,11 @@ def caution_table(folder: Path, measure: Measure = "area") -> str:
     return table(["κ", "Task", "Verdict", "StaTeS-SQL less shuffled", "Shuffled less reversed"], rows)
 
 
-def dqn_table(folder: Path, measure: Measure = "area") -> str:
+def dqn_table(folder: Path, in_evaluation: bool = False) -> str:
     def over_dqn(group: Tests, method: str) -> str:
+        group = evaluated(group) if in_evaluation else group
         was_run = group and all(method in runs for runs in group.values())
-        return with_interval(lead(group, method, "dqn", ranges=RANGES, measure=measure)) if was_run else ""
+        return with_interval(lead(group, method, "dqn", ranges=RANGES)) if was_run else ""
 
     rows, untuned = [], groups(at_thesis_kappa(folder))
     for title, group in groups(finished(folder, ExplorationStudy)).items():

@@ -26,7 +26,8 @@ from results.fixed_log.mdps import ACTIONS, GAMMA, STATES, transitions
 
 FOLDER = Path(__file__).with_name("network")
 LOGS = dict(zip(("even_1000", "uneven_1000", "uneven_4000"), tabular.LOGS))
-GRIDS = {"Fixed β": np.logspace(-2, 2, 5), "StaTeS-SQL": np.logspace(-6, -1, 6)}
+KAPPAS = np.logspace(-6, -1, 6)
+GRIDS = {"Fixed β": np.logspace(-2, 2, 5), "StaTeS-SQL": KAPPAS, "Tuned shuffle": KAPPAS}
 MDPS = {"tuning": 50, "test": tabular.MDPS}
 SETTINGS = {
     "env_id": "results.fixed_log.network:Idle-v0",
@@ -73,7 +74,7 @@ def load_copy(folder: Path) -> ModuleType:
 def flags(method: str, constant: float) -> dict[str, Any]:
     if method in ("Maximum", "Fixed β"):
         return {"kappa": 0.0, "beta_min": min(constant, 1e9)}
-    return {"kappa": constant, "shuffle_beta": method == "Shuffled"}
+    return {"kappa": constant, "shuffle_beta": method != "StaTeS-SQL"}
 
 
 def learn(script: ModuleType, rows: np.ndarray, **settings: Any) -> np.ndarray:

@@ -23,8 +23,10 @@ LOGS = {  # the samples, the rewards' noise, and whether it is even
     "Uneven, 1,000, σ 0.2": (1_000, 0.2, False),
     "Uneven, 4,000, σ 3": (4_000, 3.0, False),
 }
-GRIDS = {"Fixed β": np.logspace(-1, 3, 9), "StaTeS-SQL": np.logspace(-3, 2, 11)}
-METHODS = "Maximum", "Fixed β", "Shuffled", "StaTeS-SQL"
+KAPPAS = np.logspace(-3, 2, 11)
+GRIDS = {"Fixed β": np.logspace(-1, 3, 9), "StaTeS-SQL": KAPPAS, "Tuned shuffle": KAPPAS}
+METHODS = "Maximum", "Fixed β", "Shuffled", "Tuned shuffle", "StaTeS-SQL"  # "Shuffled" has StaTeS-SQL's κ
+CONTROLS = "Shuffled", "Tuned shuffle", "Fixed β"
 MDPS, BETA_MIN = 200, 1e-7
 SETTLED = 1e-6  # iterate until no gap between two states' values moves by more
 
@@ -46,7 +48,7 @@ def value_of(method: str, constant: float, log: Log) -> Value:
         "Shuffled": lambda q: np.sum([chances[:, [s]] * soft(q, beta[:, [s]]) for s in range(q.shape[1])], axis=0),
         "StaTeS-SQL": lambda q: soft(q, beta),
     }
-    return values[method]
+    return values["Shuffled" if method == "Tuned shuffle" else method]
 
 
 def learn(method: str, constant: float, log: Log) -> np.ndarray:
@@ -85,11 +87,12 @@ def leads_table(tests: dict[str, pd.DataFrame]) -> str:
     """Each log's test has a row for each MDP, and a column for each method."""
     rows = []
     for name, scores in tests.items():
-        gaps = [(scores["StaTeS-SQL"] - scores[other]).to_numpy() for other in ("Shuffled", "Fixed β")]
+        gaps = [(scores["StaTeS-SQL"] - scores[other]).to_numpy() for other in CONTROLS]
         leads = [aggregates.estimate(aggregates.mean, [gap], CONFIDENCE) for gap in gaps]
         means = [f"{scores[method].mean():.3f}" for method in METHODS]
         rows.append([name, *means, *map(with_interval, leads), verdict(*leads)])
-    return table(["Log, and the rewards' noise", *METHODS, "Lead over shuffled", "Over fixed β", "Verdict"], rows)
+    over = "Lead over shuffled", "Over tuned shuffle", "Over fixed β"
+    return table(["Log, and the rewards' noise", *METHODS, *over, "Verdict"], rows)
 
 
 def fixed_log_table(folder: Path) -> str:

@@ -48,7 +48,7 @@ def test_a_run_has_the_settings_tuned_for_dqn(monkeypatch, tmp_path):
     assert {name: np.array(run.flags[name]).tolist() for name in expected} == {
         name: np.array(value).tolist() for name, value in expected.items()
     }
-    assert run.script == "dqn_reversed.py" and len(run.evaluations) == 1
+    assert run.script == "dqn_reversed.py" and -500 <= run.evaluation_score < 0
 
 
 @pytest.mark.parametrize(("tuned", "powers"), [(1, [1, -2]), (-2, [-2])])
@@ -90,4 +90,7 @@ def test_the_tables_have_the_paired_leads_at_each_kappa(monkeypatch, tmp_path):
     assert [cell.split(" (")[0] for cell in caution[4][:4]] == ["tuned", "All three", "against", "+0.050"]
     assert [cell.split(" (")[0] for cell in over_dqn[0]] == ["All three", "-0.050", "+0.050", "-0.400"]
     assert [cell.split(" (")[0] for cell in over_dqn[-1]] == ["CartPole", "-0.050", "", ""]
+    monkeypatch.setattr(type(stored[0]), "evaluation_score", property(lambda run: -run.area))
+    in_evaluation = cells(findings.dqn_table(tmp_path, in_evaluation=True))
+    assert [cell.split(" (")[0] for cell in in_evaluation[0]] == ["All three", "+0.050", "-0.050", "+0.400"]
     assert (len(caution), len(over_dqn)) == (8, 5)

@@ -38,7 +38,7 @@ def test_each_method_ends_where_repeated_passes_over_the_samples_do(method):
         "Fixed β": lambda q, s: mellowmax(q, 0.3),
         "Shuffled": lambda q, s: sum(mellowmax(q, beta(other)) for *_, other in SAMPLES) / len(SAMPLES),
         "StaTeS-SQL": lambda q, s: mellowmax(q, beta(s)),
-    }[method]
+    }[method.replace("Tuned shuffle", "Shuffled")]
     q = np.zeros((3, 2))
     for _ in range(100):
         targets = [(s, a, r + GAMMA * value(q[after], after)) for s, a, r, after in SAMPLES]
@@ -90,7 +90,7 @@ def test_the_constants_are_the_best_in_tuning_and_a_lead_is_a_paired_t_interval(
         mine = scores[scores["log"] == name]
         assert [*mine[["beta", "kappa"]].iloc[0]] == [best[name, "Fixed β"], best[name, "StaTeS-SQL"]]
         low, high = stats.ttest_rel(mine["StaTeS-SQL"], mine["Shuffled"]).confidence_interval()
-        assert row[4].endswith(f"({low:+.3f} to {high:+.3f})")
+        assert row[5].endswith(f"({low:+.3f} to {high:+.3f})")
 
 
 def test_the_stored_scores_are_what_the_code_gives():

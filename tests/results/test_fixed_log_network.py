@@ -41,19 +41,20 @@ def test_the_test_takes_the_best_constants_and_a_stopped_study_repeats_no_run(tm
             raise KeyboardInterrupt
         made.append((stage, method, constant))
         if stage == "tuning":
-            return np.array([0.1, 0.3]) - abs(np.log10(constant) - (1 if method == "Fixed β" else -5))
+            return np.array([0.1, 0.3]) - abs(np.log10(constant) - {"Fixed β": 1, "Tuned shuffle": -3}.get(method, -5))
         return np.array([0.1, 0.2, 0.3]) * (1 + tabular.METHODS.index(method))
 
     monkeypatch.setattr(network, "scores", scores)
     path.parent.mkdir(parents=True)
-    for stop in 7, 13:  # noqa: B007
+    for stop in 7, 20:  # noqa: B007
         with pytest.raises(KeyboardInterrupt):
             network.study(None, "", path)
         assert cells(network.network_table(tmp_path)) == []
     stop = None
     network.study(None, "", path)
-    assert len(made) == len(set(made)) == 5 + 6 + 4
+    assert len(made) == len(set(made)) == 5 + 6 + 6 + 5
     tested = pd.read_csv(path).query("stage == 'test'").groupby("method")["constant"].first()
-    assert dict(tested) == {"Maximum": np.inf, "Fixed β": 10, "Shuffled": 1e-5, "StaTeS-SQL": 1e-5}
+    assert dict(tested) == dict(zip(tabular.METHODS, [np.inf, 10, 1e-5, 1e-3, 1e-5]))
     (row,) = cells(network.network_table(tmp_path))
-    assert row[:6] == ["Uneven, 1,000, σ 1", "0.200", "0.400", "0.600", "0.800", "+0.200 (-0.048 to +0.448)"]
+    assert row[:6] == ["Uneven, 1,000, σ 1", "0.200", "0.400", "0.600", "0.800", "1.000"]
+    assert row[7] == "+0.200 (-0.048 to +0.448)"  # 4.303 · 0.1 / √3 = 0.248

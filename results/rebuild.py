@@ -190,6 +190,7 @@ def breakout_figure(study: Study, title: str) -> Figure:
 
 FIGURES: dict[str, Callable[[Path], Figure]] = {
     "small_tasks": small_findings.curves_figure,
+    "twenty_games": lambda folder: twenty_games.games_figure(runs(folder / "twenty_games")),
     "breakout": lambda folder: breakout_figure(Study(runs(folder / "breakout")), "Breakout: one seed"),
     "quick": lambda folder: breakout_figure(Study(runs(folder / "quick/test")), "Breakout: each seed, and their mean"),
 }

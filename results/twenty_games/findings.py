@@ -4,6 +4,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from cleanrl_style.errors import require
 from cleanrl_style.report import aggregates
@@ -118,3 +119,23 @@ def game_table(results: list[Result]) -> str:
         rows.append([game.replace("_", " ").title(), str(seed), *scores, entropy, beta, *known])
     known_heads = "Random play", "Thesis: StaTeS-SQL", "Thesis: Rainbow"
     return table(["Game", "Seed", *NAMES.values(), "Entropy", "β in a batch", *known_heads], rows)
+
+
+def games_figure(results: list[Result]) -> Figure:
+    """Each game's training score, for the methods in the aggregates."""
+    runs, games = arranged(results), list(THESIS_GAMES)
+    series = {"Thesis: StaTeS-SQL": (thesis("states_sql"), "_k"), "Thesis: Rainbow": (thesis("rainbow"), "xk")}
+    for name, style in zip(NAMES.values(), ("oC0", "sC1", "^C2"), strict=True):
+        if seeds := whole_seeds(runs, name):
+            series[f"Ours: {name}"] = measured(runs, name, seeds, attrgetter("score")), style
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    ax = figure.subplots()
+    titles = [game.replace("_", " ").title() for game in games]
+    for label, (scores, style) in series.items():
+        ax.plot(titles, np.mean(normalised(scores, games), axis=1), style, label=label, fillstyle="none", markersize=7)
+    ax.set_yscale("symlog", linthresh=0.1)
+    ax.set_yticks([-0.1, 0, 0.1, 0.3, 1, 3], ["−0.1", "random: 0", "0.1", "0.3", "human: 1", "3"])
+    ax.set_xticks(titles, titles, rotation=40, ha="right")
+    ax.grid(alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=len(series), frameon=False)
+    return figure

@@ -66,6 +66,12 @@ def estimated(statistic: Callable, games: list[np.ndarray], form: str = "z.3f") 
     return f"{value:{form}}" if len(games[0]) == 1 else with_interval(value, low, high, False, form)
 
 
+def summary(games: list[np.ndarray]) -> list[str]:
+    """STATISTICS, and each seed's own median where there are several."""
+    by_seed = np.median(games, axis=0) if len(games[0]) > 1 else []
+    return [*(estimated(of, games) for of in STATISTICS.values()), ", ".join(f"{median:z.3f}" for median in by_seed)]
+
+
 def aggregate_table(results: list[Result], measure: str = "score", with_data_efficient: bool = False) -> str:
     """Ours beside the published scores. Those have no runs, so their IQM is of the games' means."""
     runs, rows = arranged(results), []
@@ -81,10 +87,8 @@ def aggregate_table(results: list[Result], measure: str = "score", with_data_eff
     if with_data_efficient:
         rows.append((["Data-efficient Rainbow", "", "100,000", "98,400"], data_efficient()))
     games = [game for game in THESIS_GAMES if all(game in scores for _, scores in rows)]
-    cells = [
-        [*head, *(estimated(of, normalised(scores, games)) for of in STATISTICS.values())] for head, scores in rows
-    ]
-    return table([f"On {len(games)} games", "Seeds", "Steps", "Updates", *STATISTICS], cells)
+    cells = [[*head, *summary(normalised(scores, games))] for head, scores in rows]
+    return table([f"On {len(games)} games", "Seeds", "Steps", "Updates", *STATISTICS, "Median by seed"], cells)
 
 
 def verdict_table(results: list[Result]) -> str:

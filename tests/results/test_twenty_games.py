@@ -64,13 +64,15 @@ def test_our_row_has_the_obvious_statistics_in_any_order_of_runs(measure, offset
     row = cells(aggregate_table(list(rng.permutation(study("ours", levels))), measure))[0]
     expected = np.median(levels.mean(1)), levels.mean(), stats.trim_mean(levels.ravel(), 0.25)
     assert row[:4] == ["Ours: StaTeS-SQL", "2", "190,000", "23,250"]
-    assert values(row[4:]) == pytest.approx(np.array(expected) + offset, abs=5e-4)
+    assert values(row[4:7]) == pytest.approx(np.array(expected) + offset, abs=5e-4)
+    by_seed = [np.median(levels[:, seed]) + offset for seed in (0, 1)]
+    assert values(row[7].split(",")) == pytest.approx(by_seed, abs=5e-4)
 
 
 def test_a_seed_counts_once_it_has_every_game():
     runs = study("ours", [[0.1, 0.9]] * 20)[:-1] + study("rainbow", [[0.1]] * 19)
     ours, *others = cells(aggregate_table(runs))
-    assert ours[1] == "1" and ours[4:] == ["0.100"] * 3
+    assert ours[1] == "1" and ours[4:] == ["0.100"] * 3 + [""]
     assert all(row[0].startswith("Thesis") for row in others)
     assert [row[-1] for row in cells(verdict_table(runs))] == ["not run"] * 2
 

@@ -28,7 +28,6 @@ from results.exploration.study import ExplorationStudy
 from results.fixed_log.network import network_table
 from results.fixed_log.tabular import fixed_log_table
 from results.quick import findings as quick
-from results.quick_games import findings as quick_games
 from results.small_tasks import findings as small_findings
 from results.twenty_games import findings as twenty_games
 
@@ -143,8 +142,6 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "quick_screen": lambda folder: quick.screen_table(runs(folder / "quick/tuning/screen")),
     "quick_effects": lambda folder: quick.effects_table(runs(folder / "quick/tuning/screen")),
     "quick_confirmation": lambda folder: quick.confirmation_table(runs(folder / "quick/tuning/confirm")),
-    "quick_verdicts": lambda folder: quick_games.verdict_table(runs(folder / "quick_games")),
-    "quick_methods": lambda folder: quick_games.method_table(runs(folder / "quick_games")),
     "twenty": lambda folder: twenty_games.aggregate_table(runs(folder / "twenty_games")),
     "twenty_evaluated": lambda folder: twenty_games.aggregate_table(runs(folder / "twenty_games"), "evaluation_score"),
     "fifteen": lambda folder: twenty_games.aggregate_table(runs(folder / "twenty_games"), with_data_efficient=True),

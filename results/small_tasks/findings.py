@@ -51,7 +51,7 @@ def finished(folder: Path, study: type[SmallStudy] = SmallStudy) -> Tests:
     return tests
 
 
-def as_study(tests: Tests, ranges: Path | None, measure: Measure = "area") -> Study:
+def as_study(tests: Tests, ranges: Path, measure: Measure = "area") -> Study:
     """As `report --measure area --ranges …` sees the runs, with one name for a method on all the tasks."""
     runs = [(name, run) for methods in tests.values() for name, seeds in methods.items() for run in seeds]
     names = {run.method.label(): name for name, run in runs}
@@ -59,7 +59,7 @@ def as_study(tests: Tests, ranges: Path | None, measure: Measure = "area") -> St
     return Study([run for _, run in runs], view)
 
 
-def lead(tests: Tests, ours: str, *others: str, ranges: Path | None = RANGES, measure: Measure = "area") -> Estimate:
+def lead(tests: Tests, ours: str, *others: str, ranges: Path = RANGES, measure: Measure = "area") -> Estimate:
     """Our normalised measure less that of each task's best of `others` by area, over the tasks."""
     rivals = {
         task: {"ours": runs[ours], "rival": max((runs[other] for other in others), key=mean_area)}

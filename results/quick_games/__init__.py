@@ -1,1 +1,0 @@
-"""Version 0.3's quick settings on three games."""

@@ -68,7 +68,7 @@ def estimated(statistic: Callable, games: list[np.ndarray], form: str = "z.3f") 
 
 def summary(games: list[np.ndarray]) -> list[str]:
     """STATISTICS, and each seed's own median where there are several."""
-    by_seed = np.median(games, axis=0) if len(games[0]) > 1 else []
+    by_seed = np.median(games, axis=0).tolist() if len(games[0]) > 1 else []
     return [*(estimated(of, games) for of in STATISTICS.values()), ", ".join(f"{median:z.3f}" for median in by_seed)]
 
 

@@ -48,13 +48,13 @@ def runs(folder: Path) -> list[Result]:
 
 def evaluated(run: Result) -> str:
     require(np.isfinite(run.evaluation_score), f"{run.directory} has no evaluation.csv at evaluate's defaults")
-    return f"{run.evaluation_score:.1f}"
+    return f"{run.evaluation_score:,.1f}"
 
 
 def evaluation_interval(run: Result) -> str:
     returns = pd.read_csv(run.directory / "evaluation.csv")["episodic_return"].to_numpy()
     _, low, high = aggregates.mean_interval(returns, 0.95)
-    return f"{evaluated(run)} ({low:.0f} to {high:.0f})"
+    return f"{evaluated(run)} ({low:,.0f} to {high:,.0f})"
 
 
 def quick_table(folder: Path) -> str:
@@ -87,12 +87,13 @@ def play_table(folder: Path) -> str:
     return table(["Game", "Steps", "Choices", "Seed", "Score", "Mean of the curve"], rows)
 
 
-def breakout_table(folder: Path) -> str:
-    study, rows = Study(runs(folder / "breakout")), []
+def full_length_table(game: Path) -> str:
+    """One game's runs at the thesis's length, beside Table B.1."""
+    study, rows = Study(runs(game)), []
     for run in study.results:
         thesis = study.thesis_score(run.game, run.method).item()
-        ours = f"{run.score:.1f}", evaluation_interval(run)
-        rows.append([run.method.label(), *ours, "none" if np.isnan(thesis) else f"{thesis:g}"])
+        ours = f"{run.score:,.1f}", evaluation_interval(run)
+        rows.append([run.method.label(), *ours, "none" if np.isnan(thesis) else f"{thesis:,g}"])
     return table(["Method", "Ours: training", "Ours: evaluation", "Thesis: mean of 5 runs"], rows)
 
 
@@ -150,7 +151,9 @@ TABLES: dict[str, Callable[[Path], str]] = {
     "probe": probe_table,
     "play": play_table,
     "choices": lambda folder: choices_table(runs(folder / "defaults/open_choices")),
-    "breakout": breakout_table,
+    "breakout": lambda folder: full_length_table(folder / "breakout"),
+    "boxing": lambda folder: full_length_table(folder / "two_games/boxing"),
+    "crazy_climber": lambda folder: full_length_table(folder / "two_games/crazy_climber"),
     "data_efficient": data_efficient_table,
     "coverage": coverage_table,
 }
@@ -161,8 +164,9 @@ def with_tables(page: str, folder: Path) -> str:
     return re.sub(marked, lambda found: f"{found[1]}{TABLES[found[2]](folder)}\n\n", page)
 
 
-def breakout_figure(study: Study, title: str) -> Figure:
-    """The report's curves of the return, β and the entropy, side by side. Thin lines are single seeds."""
+def game_figure(game: Path, title: str) -> Figure:
+    """The report's curves of one game's return, β and entropy, side by side. Thin lines are single seeds."""
+    study = Study(runs(game))
     made, figure = tables.make_tables(study), Figure(figsize=(10, 3.3), layout="constrained")
     returns, beta, entropy = figure.subplots(1, 3, sharex=True)
     for ax, name, columns, heading in (
@@ -177,9 +181,10 @@ def breakout_figure(study: Study, title: str) -> Figure:
         returns.plot([], [], label=label, **style)
         for run in (run for run in study.results if run.method.label() == label):
             returns.plot(run.steps, run.returns, linewidth=0.5, alpha=0.6, **style)
-    returns.axhline(baselines()["breakout"][0], color="grey", linestyle=":", linewidth=1, label="random play")
+    random_play = baselines()[study.results[0].game][0]
+    returns.axhline(random_play, color="grey", linestyle=":", linewidth=1, label="random play")
     figure.legend(*returns.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False, fontsize=9)
-    returns.set(ylim=(0, None), ylabel="points an episode")
+    returns.set(ylim=(min(0, returns.dataLim.ymin), None), ylabel="points an episode")
     beta.set(yscale="log", ylabel="inverse temperature β")
     entropy.set(ylim=(-0.03, 1.03), ylabel="entropy / log|A|")
     return figure
@@ -188,8 +193,10 @@ def breakout_figure(study: Study, title: str) -> Figure:
 FIGURES: dict[str, Callable[[Path], Figure]] = {
     "small_tasks": small_findings.curves_figure,
     "twenty_games": lambda folder: twenty_games.games_figure(runs(folder / "twenty_games")),
-    "breakout": lambda folder: breakout_figure(Study(runs(folder / "breakout")), "Breakout: one seed"),
-    "quick": lambda folder: breakout_figure(Study(runs(folder / "quick/test")), "Breakout: each seed, and their mean"),
+    "breakout": lambda folder: game_figure(folder / "breakout", "Breakout: one seed"),
+    "boxing": lambda folder: game_figure(folder / "two_games/boxing", "Boxing: one seed"),
+    "crazy_climber": lambda folder: game_figure(folder / "two_games/crazy_climber", "Crazy Climber: one seed"),
+    "quick": lambda folder: game_figure(folder / "quick/test", "Breakout: each seed, and their mean"),
 }
 
 

@@ -103,7 +103,7 @@ def data_efficient_table(folder: Path) -> str:
         [
             run.game,
             str(run.seed),
-            f"{run.score:.1f}",
+            f"{run.score:,.1f}",
             evaluated(run),
             published[run.game],
             str(baselines()[run.game][0]),

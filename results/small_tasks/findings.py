@@ -17,7 +17,17 @@ from cleanrl_style.report.comparisons import normalised_difference
 from cleanrl_style.report.page import table
 from cleanrl_style.report.result import Result
 from cleanrl_style.report.study import Study, View
-from results.small_tasks.study import CONSTANTS, FOLDER, TASKS, NotRun, SmallStudy, at_mid_run, mean_area, read_archive
+from results.small_tasks.study import (
+    CONSTANTS,
+    FOLDER,
+    TASKS,
+    NotRun,
+    SmallStudy,
+    Task,
+    at_mid_run,
+    mean_area,
+    read_archive,
+)
 
 CONFIDENCE = 0.95
 RANGES = FOLDER / "ranges.csv"
@@ -140,14 +150,13 @@ def every_run(study_folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["stage", "task", "method", "seed", "area", "score", "entropy"])
 
 
-def curves_figure(folder: Path) -> Figure:
-    tests = finished(folder)
-    study = as_study(tests, RANGES)
+def curves_figure(tests: Tests, tasks: dict[str, Task] = TASKS, ranges: Path = RANGES) -> Figure:
+    study = as_study(tests, ranges)
     curves = tables.learning_curves(study)
     figure = Figure(figsize=(1.6 + 2.6 * len(tests), 3), layout="constrained")
     for ax, task in zip(figure.subplots(1, len(tests), squeeze=False)[0], tests):
-        figures.draw_curves(ax, study, curves[curves["game"] == TASKS[task].env_id], ("score", "low", "high"))
-        ax.set_title(TASKS[task].title, fontsize=10)
+        figures.draw_curves(ax, study, curves[curves["game"] == tasks[task].env_id], ("score", "low", "high"))
+        ax.set_title(tasks[task].title, fontsize=10)
         ax.set_xlabel("steps")
     figure.supylabel("return: mean ± standard error", fontsize=10)
     handles = [Line2D([], [], **style) for style in figures.styles(study).values()]

@@ -192,6 +192,7 @@ def game_figure(game: Path, title: str) -> Figure:
 
 FIGURES: dict[str, Callable[[Path], Figure]] = {
     "small_tasks": lambda folder: small_findings.curves_figure(small_findings.finished(folder)),
+    "exploration": exploration.untuned_figure,
     "twenty_games": lambda folder: twenty_games.games_figure(runs(folder / "twenty_games")),
     "breakout": lambda folder: game_figure(folder / "breakout", "Breakout: one seed"),
     "boxing": lambda folder: game_figure(folder / "two_games/boxing", "Boxing: one seed"),

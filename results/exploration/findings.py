@@ -5,11 +5,20 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from cleanrl_style.report.aggregates import Estimate
 from cleanrl_style.report.page import table
 from results.exploration.study import SPARSE, THESIS_POWER, TIES, ExplorationStudy
-from results.small_tasks.findings import Measure, Tests, finished, lead, require_one_version, with_interval
+from results.small_tasks.findings import (
+    Measure,
+    Tests,
+    curves_figure,
+    finished,
+    lead,
+    require_one_version,
+    with_interval,
+)
 
 RANGES = Path(__file__).with_name("ranges.csv")
 
@@ -23,6 +32,10 @@ def at_thesis_kappa(folder: Path) -> Tests:
             tests[task] = runs | {method: study.test_runs(method, THESIS_POWER) for method in TIES}
     require_one_version(tests)
     return tests
+
+
+def untuned_figure(folder: Path) -> Figure:
+    return curves_figure(at_thesis_kappa(folder), SPARSE, RANGES)
 
 
 def evaluated(tests: Tests) -> Tests:

@@ -17,11 +17,15 @@ from support import ROOT, rows, same_weights, small, weights
 
 import cts
 import states_sql
+from results.fixed_log.network import EDITS
 
 PAGE = (ROOT / "docs/own-agent.md").read_text("utf-8")
 RECIPES, SOFT_VALUE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 WARM_START, EVALUATION = RECIPES.split("\n\n")
-MASKS = dict(re.findall(r"^\| `(.*)` \| `(.*)` \|$", PAGE, re.MULTILINE))
+MASKS, FIXED_LOG = (
+    dict(re.findall(rf"^\| {use} \| `(.*)` \| (?:`(.*)`|nothing) \|$", PAGE, re.MULTILINE))
+    for use in ("masks", "a log")
+)
 
 
 @pytest.fixture
@@ -89,6 +93,19 @@ def test_with_masks_only_allowed_actions_are_taken_and_averaged(edited, tmp_path
     q = network(torch.tensor(env.reset()[0][None]))
     torch.testing.assert_close(q, torch.tensor([[-torch.inf, -torch.inf, 1.5, 1.5]]), atol=0.02, rtol=0)
     assert all(np.isfinite(list(row.values())).all() for row in rows(tmp_path / "metrics.csv"))
+
+
+def test_the_copy_for_a_fixed_log_is_the_studys_and_learns_the_logs_rewards(edited, tmp_path, monkeypatch):
+    assert FIXED_LOG == EDITS
+    monkeypatch.chdir(tmp_path)
+    state = np.full(4, 0.1)
+    fields = [("obs", float, 4), ("action", int), ("reward", float), ("next_obs", float, 4), ("terminal", bool)]
+    np.save("log.npy", np.array([(state, 0, -2, state, True), (state, 1, 3, state, True)], fields))
+    script = edited(FIXED_LOG)
+    args = script.Args(total_timesteps=300, learning_starts=1, train_frequency=1, run_dir=tmp_path / "run")
+    network = script.QNetwork(args, script.make_env(args).observation_space, 2)
+    network.load_state_dict(weights(script.train(args)))
+    assert network(torch.tensor(state[None]).float())[0].tolist() == pytest.approx([-2, 3], abs=0.02)
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "LunarLander-v3"])

@@ -16,6 +16,7 @@ play: breakout.webm
 
 breakout.webm: | .venv/installed
 	$(BIN)/python -m cleanrl_style.evaluate trained/breakout --episodes 1 --video $@
+	@echo "Wrote $@. OpenCV's line about the tag VP80 is harmless."
 
 # The tables and figures of the README and docs/results.md, from results/.
 results: .venv/installed
